@@ -45,7 +45,7 @@ test-chart: tools
 
 # Compares the predicted endpoints with the requests of real containerd, skopeo and podman.
 test-runtimes: up
-	$(TEST_INSIDE) --lib -- --ignored endpoints::comparison
+	$(TEST_INSIDE) --lib -- --ignored node_config::comparison
 
 up:
 	$(CLUSTER) is-up || $(CLUSTER) up

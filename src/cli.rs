@@ -6,8 +6,10 @@ mod describe;
 mod diagnose;
 mod explain;
 mod input;
+pub mod manifests;
 mod output;
 mod page;
+pub mod paste;
 mod plugin;
 mod progress;
 mod registries;
@@ -17,8 +19,12 @@ use std::process::{ExitCode, Termination};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use kube::CustomResourceExt;
 
+use crate::agent;
 use crate::api::PullDiagnosis;
-use crate::{agent, controller, logging, net, text};
+use crate::controller;
+use crate::support::logging;
+use crate::support::net;
+use crate::text;
 
 /// Says why a Kubernetes pod can't pull its image
 #[derive(Parser)]

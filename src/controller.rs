@@ -5,7 +5,6 @@
 //!                                                   '- one inquiry per way in which the group's pods fail
 //! ```
 
-pub mod compose;
 mod election;
 mod events;
 mod group;
@@ -34,11 +33,12 @@ use self::events::Pacer;
 use self::metrics::Metrics;
 pub use self::options::Options;
 use crate::agent::{self, Agents, Channel};
-use crate::evidence::Position;
-use crate::gather::{Cluster, Gatherer};
-use crate::net;
+use crate::cluster::Cluster;
+use crate::investigate::Investigator;
+use crate::model::evidence::Position;
 use crate::probe::{self, Guard, Prober};
-use crate::sync::FairLimit;
+use crate::support::net;
+use crate::support::sync::FairLimit;
 
 /// On each diagnosis: `NAMESPACE/NAME` of the Lease that shows whether its controller is alive.
 pub const LEASE_ANNOTATION: &str = "pulldoctor.dev/lease";
@@ -53,7 +53,7 @@ struct Context {
     /// The controller's own.
     namespace: String,
     cluster: Arc<Cluster>,
-    gatherer: Gatherer,
+    investigator: Investigator,
     metrics: Arc<Metrics>,
     event_pacer: Pacer,
     reads: FairLimit,
@@ -97,7 +97,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 async fn lead(context: &Arc<Context>) {
     let options = &context.options;
     let channel = async {
-        let (Some((namespace, account)), Some(agents)) = (&options.agent_service_account, &context.gatherer.agents)
+        let (Some((namespace, account)), Some(agents)) = (&options.agent_service_account, &context.investigator.agents)
         else {
             return;
         };
@@ -132,15 +132,15 @@ impl Context {
         let prober = Prober::new(Guard { denied: options.deny_range.clone(), enters_loopback: false }, roots);
         let agents = options.agent_service_account.is_some().then(Arc::<Agents>::default);
         let metrics = Metrics::new(agents.clone());
-        let mut gatherer = Gatherer::new(Position::Cluster, prober, options.proxy()?, options.recheck_interval);
+        let mut investigator = Investigator::new(Position::Cluster, prober, options.proxy()?, options.recheck_interval);
         let observer = metrics.clone();
-        gatherer.on_replay = Box::new(move |position, took| observer.probed(position, took));
-        (gatherer.cluster, gatherer.agents) = (Some(cluster.clone()), agents);
+        investigator.on_replay = Box::new(move |position, took| observer.probed(position, took));
+        (investigator.cluster, investigator.agents) = (Some(cluster.clone()), agents);
         Ok(Context {
             options,
             namespace,
             cluster,
-            gatherer,
+            investigator,
             metrics,
             event_pacer: Pacer::new(),
             reads: FairLimit::new(READS, READS_PER_NAMESPACE),

@@ -23,10 +23,10 @@ use jiff::Timestamp;
 use self::case::Case;
 use self::replays::Replays;
 pub use self::wording::duration;
-use crate::cause::{Category, Cause};
-use crate::evidence::{Evidence, Question};
-use crate::reference::Reference;
-use crate::verdict::Verdict;
+use crate::model::cause::{Category, Cause};
+use crate::model::evidence::{Evidence, Question};
+use crate::model::reference::Reference;
+use crate::model::verdict::Verdict;
 
 /// The best verdict so far, and the questions whose answers could improve it.
 pub fn diagnose(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>) {

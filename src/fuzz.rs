@@ -3,17 +3,18 @@
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderValue};
 
-use crate::credentials::{Credentials, PullSecret, near_miss};
+use crate::cli::manifests::{Manifests, Node};
+use crate::cli::paste;
 use crate::diagnose::diagnose;
-pub use crate::endpoints::fuzz::parse_as_every_format as node_files;
-use crate::evidence::{Evidence, Subject};
-use crate::manifests::{Manifests, Node};
-use crate::platform::Platform;
+use crate::model::credentials::{Credentials, PullSecret, near_miss};
+use crate::model::evidence::{Evidence, Subject};
+use crate::model::platform::Platform;
+use crate::model::reference::Reference;
+use crate::model::symptom::Symptom;
+use crate::model::tags::Shortlist;
+pub use crate::node_config::fuzz::parse_as_every_format as node_files;
 use crate::probe::wire;
-use crate::reference::Reference;
-use crate::symptom::Symptom;
-use crate::tags::Shortlist;
-use crate::{paste, text};
+use crate::text;
 
 const IMAGE: &str = "r.test:5000/team/app:1";
 

@@ -4,30 +4,18 @@
 
 mod agent;
 pub mod api;
-mod cause;
 mod cli;
+mod cluster;
 mod controller;
-mod credentials;
 mod diagnose;
 mod encoding;
-mod endpoints;
-mod evidence;
-mod flags;
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod gather;
-mod logging;
-mod manifests;
-mod net;
-mod paste;
-mod platform;
+mod investigate;
+mod model;
+mod node_config;
 mod probe;
-mod reference;
-mod status;
-mod symptom;
-mod sync;
-mod tags;
+mod support;
 mod text;
-mod verdict;
 
 pub use cli::run;

@@ -4,7 +4,6 @@ mod auth;
 mod guard;
 mod holds;
 mod limits;
-mod outcome;
 mod pull;
 mod repository;
 mod session;
@@ -15,13 +14,11 @@ mod transport;
 mod turns;
 pub mod wire;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use url::Url;
 
 pub use guard::Guard;
-pub use outcome::*;
 pub use tls::{Roots, system_roots};
 pub use transport::Hosts;
 pub use turns::Turns;
@@ -29,33 +26,10 @@ pub use turns::Turns;
 use self::holds::Holds;
 use self::session::Session;
 use self::transport::{Network, Transport, authority};
-use crate::credentials::Login;
-use crate::endpoints::{Dialect, Endpoint, Route};
-use crate::platform::Platform;
-use crate::reference::Reference;
-use crate::sync::PerKeyLimit;
-
-/// What to replay.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Plan {
-    pub image: Reference,
-    /// In kubelet's order. With none, the pull is anonymous.
-    pub logins: Vec<Login>,
-    /// Every one of these must be in an index. With none, any will do.
-    pub platforms: Vec<Platform>,
-    pub depth: Depth,
-}
-
-/// How far to go. Each depth costs the registry more than the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Depth {
-    Connect,
-    Manifest,
-    Platform,
-    Blobs,
-    /// Also asks for one byte of each blob, for registries that send only a GET on to their CDN.
-    BlobHosts,
-}
+use crate::model::credentials::Login;
+use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Offered, Plan, Reply, Step};
+use crate::node_config::{Dialect, Endpoint, Route};
+use crate::support::sync::PerKeyLimit;
 
 /// Runs the probes of one process.
 pub struct Prober {

@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::protocol::SERVER_NAME;
-use crate::net;
+use crate::support::net;
 
 const CA_YEARS: i32 = 10;
 /// The CA is replaced when it has less than this left. Agents fetch the new one as soon as the old one fails them.

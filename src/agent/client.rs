@@ -1,7 +1,6 @@
 //! The agent itself. It listens on nothing: it calls the leader, and replays the pulls that it is given.
 
 use std::convert::Infallible;
-use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -26,11 +25,13 @@ use tokio_rustls::TlsConnector;
 use tracing::{info, warn};
 
 use super::protocol::{self, ADDRESS_KEY, CA_KEY, Job, Message, Report, SERVER_NAME};
-use crate::endpoints::{self, NodePaths};
-use crate::gather::within;
+use crate::cluster::with_deadline;
+use crate::node_config::{self, NodePaths};
 use crate::probe::{self, Guard, Prober};
-use crate::sync::Backoff;
-use crate::{flags, net, text};
+use crate::support::flags;
+use crate::support::net;
+use crate::support::sync;
+use crate::text;
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(5);
 /// The Service also leads to standby replicas, which refuse the connection.
@@ -71,11 +72,11 @@ pub async fn run(options: Options) -> anyhow::Result<Infallible> {
     let prober = Prober::new(guard, Arc::default());
     let memory = Semaphore::new(JOB_MEMORY as usize);
     let worker = Arc::new(Worker { paths: options.paths.clone(), prober, reader: Mutex::default(), memory });
-    let (mut pause, mut last_problem) = (Backoff::default(), String::new());
+    let (mut pause, mut last_problem) = (sync::backoff(), String::new());
     loop {
         let on_welcome = || {
             info!("connected to the controller");
-            (pause, last_problem) = (Backoff::default(), String::new());
+            (pause, last_problem) = (sync::backoff(), String::new());
         };
         let Err(problem) = converse(&client, &options, &worker, on_welcome).await;
         let problem = format!("{problem:#}");
@@ -83,8 +84,8 @@ pub async fn run(options: Options) -> anyhow::Result<Infallible> {
             warn!("not connected to the controller: {problem}");
             last_problem = problem;
         }
-        // Spread out, so that the agents of a large cluster don't all call at once.
-        sleep(pause.next().mul_f64(0.5 + (RandomState::new().hash_one(0) % 100) as f64 / 100.0)).await;
+        // The jitter keeps the agents of a large cluster from all calling at once.
+        sleep(pause.next().unwrap_or_default()).await;
     }
 }
 
@@ -131,7 +132,7 @@ async fn converse(
 
 /// Read anew for each connection, which is how a renewed CA reaches us.
 async fn look_up(client: &Client, (namespace, name): &(String, String)) -> anyhow::Result<(SocketAddr, TlsConnector)> {
-    let published = within(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name)).await;
+    let published = with_deadline(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name)).await;
     let data = published.with_context(|| format!("can't read ConfigMap {namespace}/{name}"))?.data.unwrap_or_default();
     let (address, ca) = data.get(ADDRESS_KEY).zip(data.get(CA_KEY)).context("it has not published its address yet")?;
     let mut roots = RootCertStore::empty();
@@ -158,7 +159,7 @@ impl Worker {
         let reading = self.reader.lock().await;
         let (plan, paths) = (job.plan(), self.paths.clone());
         let read = move || {
-            let mut route = endpoints::route(&paths, &job.runtime, &job.plan().image);
+            let mut route = node_config::route(&paths, &job.runtime, &job.plan().image);
             if job.sandbox || job.anonymous {
                 route.kubelet_logins.clear();
             }
@@ -167,7 +168,7 @@ impl Worker {
             }
             // Without the node's own roots, the image's are the best guess. They aren't kept, to stay small.
             route.roots = route.roots.or_else(|| probe::system_roots(None).ok());
-            (route, endpoints::hosts_file(&paths))
+            (route, node_config::hosts_file(&paths))
         };
         let (route, hosts) = tokio::task::spawn_blocking(read).await.map_err(|_| "reading the node's files failed")?;
         let held = (route.bytes() + hosts.keys().map(|name| name.len() + BYTES_PER_HOST).sum::<usize>()) >> 10;

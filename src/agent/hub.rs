@@ -1,17 +1,16 @@
 //! The agents that are connected to this controller, and which of them to ask.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::protocol::{self, Job, Report};
-use crate::evidence::{Agent, Position, Replay};
-use crate::sync::Lock;
+use crate::model::evidence::{Agent, Position, Replay};
 
 /// A replay may wait for several endpoints to time out. The diagnosis is published meanwhile.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
@@ -39,7 +38,7 @@ pub struct Connection<'a> {
 impl Drop for Connection<'_> {
     fn drop(&mut self) {
         self.requests.close();
-        let mut connected = self.agents.connected.locked();
+        let mut connected = self.agents.connected.lock();
         if connected.get(&self.node).is_some_and(mpsc::Sender::is_closed) {
             connected.remove(&self.node);
         }
@@ -50,16 +49,16 @@ impl Agents {
     /// A node's new connection takes the place of its old one.
     pub fn connect(&self, node: String) -> Connection<'_> {
         let (sender, requests) = mpsc::channel(QUEUED_JOBS);
-        self.connected.locked().insert(node.clone(), sender);
+        self.connected.lock().insert(node.clone(), sender);
         Connection { agents: self, node, requests }
     }
 
     pub fn count(&self) -> usize {
-        self.connected.locked().len()
+        self.connected.lock().len()
     }
 
     pub fn is_connected(&self, node: &str) -> bool {
-        self.connected.locked().contains_key(node)
+        self.connected.lock().contains_key(node)
     }
 
     /// Of the nodes on which an image fails with one error, the one to ask, and how.
@@ -69,7 +68,7 @@ impl Agents {
         error: u64,
         failing: impl Iterator<Item = &'n str> + Clone,
     ) -> (Option<&'n str>, Agent) {
-        let mut samples = self.samples.locked();
+        let mut samples = self.samples.lock();
         let is_live = |node: &String, asked: &mut Instant| asked.elapsed() < SAMPLE_LIFETIME && self.is_connected(node);
         if samples.len() == samples.capacity() {
             samples.retain(|_, sample| sample.values().any(|asked| asked.elapsed() < SAMPLE_LIFETIME));
@@ -93,12 +92,12 @@ impl Agents {
 
     /// A node to compare with.
     pub fn any_but(&self, failing: &BTreeSet<String>) -> Option<String> {
-        self.connected.locked().keys().find(|node| !failing.contains(*node)).cloned()
+        self.connected.lock().keys().find(|node| !failing.contains(*node)).cloned()
     }
 
     pub async fn replay(&self, node: &str, job: Job) -> Result<Replay, String> {
         let gone = || format!("the agent on {node} is not connected");
-        let requests = self.connected.locked().get(node).cloned().ok_or_else(gone)?;
+        let requests = self.connected.lock().get(node).cloned().ok_or_else(gone)?;
         let (reply, answer) = oneshot::channel();
         let exchange = async {
             requests.send((job, reply)).await.map_err(|_| gone())?;

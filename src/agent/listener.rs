@@ -25,8 +25,9 @@ use tracing::{debug, info, warn};
 use super::authority::Authority;
 use super::hub::Agents;
 use super::protocol::{self, ADDRESS_KEY, AUDIENCE, CA_KEY, HEARTBEAT, Message};
-use crate::gather::within;
-use crate::{net, text};
+use crate::cluster::with_deadline;
+use crate::support::net;
+use crate::text;
 
 const NODE_CLAIM: &str = "authentication.kubernetes.io/node-name";
 const KEY_KEY: &str = "ca.key";
@@ -38,7 +39,7 @@ const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
 /// Connections that have yet to prove themselves. Others wait in the kernel's queue.
 const UNPROVEN: usize = 64;
 /// An agent must prove itself anew after this, so a stolen token's use ends with the token.
-const LONGEST_CONNECTION: Duration = Duration::from_secs(6 * 3600);
+const MAX_CONNECTION: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Channel {
     pub client: Client,
@@ -92,7 +93,7 @@ impl Channel {
     async fn publish(&self) -> anyhow::Result<Authority> {
         let (name, params) = (&self.name, PostParams::default());
         let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
-        let mut secret = within(secrets.get(name)).await.with_context(|| format!("reading Secret {name}"))?;
+        let mut secret = with_deadline(secrets.get(name)).await.with_context(|| format!("reading Secret {name}"))?;
         let stored = |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |bytes| &bytes.0);
         let authority = match Authority::load(stored(CA_KEY), stored(KEY_KEY), Timestamp::now()) {
             Some(authority) => authority,
@@ -101,7 +102,7 @@ impl Channel {
                 let data = [(CA_KEY, &authority.certificate_pem), (KEY_KEY, &authority.key_pem)];
                 secret.data =
                     Some(data.map(|(key, pem)| (key.to_owned(), ByteString(pem.clone().into_bytes()))).into());
-                within(secrets.replace(name, &params, &secret))
+                with_deadline(secrets.replace(name, &params, &secret))
                     .await
                     .with_context(|| format!("writing Secret {name}"))?;
                 info!("made a new CA for the agent channel");
@@ -109,7 +110,7 @@ impl Channel {
             }
         };
 
-        let service = within(Api::<Service>::namespaced(self.client.clone(), &self.namespace).get(name)).await;
+        let service = with_deadline(Api::<Service>::namespaced(self.client.clone(), &self.namespace).get(name)).await;
         let service = service.with_context(|| format!("reading Service {name}"))?.spec.unwrap_or_default();
         let ip: IpAddr = service
             .cluster_ip
@@ -122,10 +123,11 @@ impl Channel {
             (ADDRESS_KEY.to_owned(), address.to_string()),
         ]);
         let config_maps = Api::<ConfigMap>::namespaced(self.client.clone(), &self.namespace);
-        let mut published = within(config_maps.get(name)).await.with_context(|| format!("reading ConfigMap {name}"))?;
+        let mut published =
+            with_deadline(config_maps.get(name)).await.with_context(|| format!("reading ConfigMap {name}"))?;
         if published.data.as_ref() != Some(&data) {
             published.data = Some(data);
-            within(config_maps.replace(name, &params, &published))
+            with_deadline(config_maps.replace(name, &params, &published))
                 .await
                 .with_context(|| format!("writing ConfigMap {name}"))?;
         }
@@ -133,7 +135,7 @@ impl Channel {
     }
 
     async fn attend(self: Arc<Self>, acceptor: TlsAcceptor, stream: TcpStream, place: OwnedSemaphorePermit) {
-        if let Ok(Err(error)) = timeout(LONGEST_CONNECTION, self.converse(acceptor, stream, place)).await {
+        if let Ok(Err(error)) = timeout(MAX_CONNECTION, self.converse(acceptor, stream, place)).await {
             debug!("an agent's connection ended: {error:#}");
         }
     }
@@ -191,7 +193,7 @@ impl Channel {
     async fn review(&self, token: String) -> anyhow::Result<TokenReviewStatus> {
         let spec = TokenReviewSpec { token: Some(token), audiences: Some(vec![AUDIENCE.to_owned()]) };
         let review = TokenReview { spec, ..TokenReview::default() };
-        let reviewed = within(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await;
+        let reviewed = with_deadline(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await;
         Ok(reviewed.inspect_err(|error| warn!("can't review an agent's token: {error}"))?.status.unwrap_or_default())
     }
 }

@@ -13,11 +13,11 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 
-use crate::credentials::Login;
-use crate::endpoints::ConfigReport;
-use crate::platform::Platform;
-use crate::probe::{Attempt, Depth, Plan};
-use crate::reference::Reference;
+use crate::model::credentials::Login;
+use crate::model::node_report::ConfigReport;
+use crate::model::platform::Platform;
+use crate::model::reference::Reference;
+use crate::model::replay::{Attempt, Depth, Plan};
 
 /// The audience of the agent's token, which is therefore no use at the API server.
 pub const AUDIENCE: &str = "pulldoctor.dev/agent";

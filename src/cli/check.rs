@@ -15,11 +15,11 @@ use self::pods::Pods;
 use self::report::{Check, Origin};
 use super::connection::{self, Connection, reason};
 use super::{output, progress, registries};
-use crate::credentials::Credentials;
-use crate::evidence::{Evidence, Subject};
-use crate::gather::within;
-use crate::manifests::Manifests;
-use crate::platform::Platform;
+use crate::cli::manifests::Manifests;
+use crate::cluster::with_deadline;
+use crate::model::credentials::Credentials;
+use crate::model::evidence::{Evidence, Subject};
+use crate::model::platform::Platform;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -59,19 +59,19 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
-    let mut gatherer = options.registries.gatherer(None)?;
+    let mut investigator = options.registries.investigator(None)?;
     let connection = connect(options).await?;
     let namespace =
         connection.as_ref().map(|connection| &connection.namespace).or(options.connection.namespace.as_ref());
     let namespace = namespace.map_or("default", String::as_str).to_owned();
-    gatherer.cluster = connection.map(|connection| connection.cluster);
+    investigator.cluster = connection.map(|connection| connection.cluster);
 
     let mut manifests = Manifests::default();
     for path in &options.filename {
         files::read(path, &namespace, &mut manifests)?;
     }
     manifests.warnings.iter().for_each(|warning| output::warn(warning));
-    let pods = Pods::new(gatherer.cluster.as_deref(), &manifests, &options.platform).await;
+    let pods = Pods::new(investigator.cluster.as_deref(), &manifests, &options.platform).await;
     let mut pulls = bare_images(options).await;
     pulls.extend(pods.of_manifests().await);
     if options.running {
@@ -79,9 +79,9 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     }
 
     let jobs = pulls.into_iter().map(|(origin, mut evidence)| {
-        let gatherer = &gatherer;
+        let investigator = &investigator;
         async move {
-            let verdict = gatherer.investigate(&mut evidence, &registries::occasion(), drop).await;
+            let verdict = investigator.investigate(&mut evidence, &registries::occasion(), drop).await;
             Check::new(origin, evidence.subject, &verdict)
         }
     });
@@ -96,7 +96,7 @@ async fn connect(options: &Options) -> anyhow::Result<Option<Connection>> {
         return Ok(None);
     }
     let problem = match options.connection.connect().await {
-        Ok(connection) => match within(connection.cluster.client.apiserver_version()).await {
+        Ok(connection) => match with_deadline(connection.cluster.client.apiserver_version()).await {
             Err(kube::Error::Api(status)) if status.code != 401 => return Ok(Some(connection)),
             Err(error) => reason(&error),
             Ok(_) => return Ok(Some(connection)),

@@ -7,8 +7,8 @@ use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use crate::flags;
-use crate::gather::{Cluster, describe};
+use crate::cluster::{Cluster, error_message};
+use crate::support::flags;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -83,10 +83,10 @@ fn headline(error: impl ToString) -> anyhow::Error {
 pub fn reason(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) if status.code == 401 => "the API server doesn't accept your login".to_owned(),
-        kube::Error::Api(_) => describe(error),
+        kube::Error::Api(_) => error_message(error),
         // A login plugin's error quotes its output.
         kube::Error::Auth(_) => "the kubeconfig's login failed; see whether kubectl works".to_owned(),
-        _ => format!("no answer from the API server: {}", describe(error)),
+        _ => format!("no answer from the API server: {}", error_message(error)),
     }
 }
 

@@ -4,14 +4,14 @@ use anstyle::Style;
 
 use super::page::{BAD, BOLD, DIM, DOUBTFUL, GOOD, PLAIN, Page};
 use crate::api::{Credential, Probe, PullDiagnosisStatus};
-use crate::status::State;
+use crate::cluster::status::State;
+use crate::model::verdict::Confidence;
 use crate::text;
-use crate::verdict::Confidence;
 
 const INDENT: usize = 2;
 const LABEL_WIDTH: usize = 10;
 const MARGIN: usize = INDENT + LABEL_WIDTH;
-const MOST_NAMES: usize = 3;
+const MAX_NAMES: usize = 3;
 
 /// `facts` say what it is about, each under a label.
 pub fn diagnosis(page: &mut Page, facts: &[(&str, String)], status: &PullDiagnosisStatus) {
@@ -29,7 +29,7 @@ pub fn body(page: &mut Page, facts: &[(&str, String)], status: &PullDiagnosisSta
     }
     if let Some(affected) = &status.affected {
         field(page, "Pods", &names(&affected.pods, usize::try_from(affected.pod_count).unwrap_or_default()));
-        field(page, "Nodes", &text::list(&affected.nodes, MOST_NAMES));
+        field(page, "Nodes", &text::list(&affected.nodes, MAX_NAMES));
     }
     field(page, "Error", status.runtime_error.as_deref().unwrap_or_default());
     for credential in &status.credentials {
@@ -73,9 +73,9 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// The first few of `total` names.
 pub fn names(first: &[String], total: usize) -> String {
-    let shown = &first[..first.len().min(MOST_NAMES)];
+    let shown = &first[..first.len().min(MAX_NAMES)];
     match total.saturating_sub(shown.len()) {
-        more if more == 0 || shown.is_empty() => text::list(shown, MOST_NAMES),
+        more if more == 0 || shown.is_empty() => text::list(shown, MAX_NAMES),
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }

@@ -19,11 +19,12 @@ use self::target::Target;
 use super::connection::{self, Connection, reason};
 use super::{describe, output, progress, registries};
 use crate::api::{PullDiagnosisStatus, Workload};
-use crate::controller::compose;
-use crate::gather::{Cluster, Failure, Gatherer, Pod, PodEvent, diagnosis_name, visit};
+use crate::cluster::compose;
+use crate::cluster::{Cluster, Failure, Pod, PodEvent, diagnosis_name, visit};
+use crate::investigate::Investigator;
 
 /// How many different errors of one workload and image are looked into.
-const MOST_KINDS: usize = 4;
+const MAX_KINDS: usize = 4;
 const CONCURRENT_READS: usize = 16;
 
 #[derive(clap::Args)]
@@ -84,8 +85,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let groups = group(&cluster, failures(&cluster, namespace, &pods).await).await?;
     let mut stored = if options.local { BTreeMap::new() } else { stored::read(&cluster.client, namespace).await };
 
-    let gatherer = options.registries.gatherer(Some(cluster))?;
-    let jobs = groups.into_iter().map(|(key, group)| diagnose(&gatherer, group, stored.remove(&key))).collect();
+    let investigator = options.registries.investigator(Some(cluster))?;
+    let jobs = groups.into_iter().map(|(key, group)| diagnose(&investigator, group, stored.remove(&key))).collect();
     let mut diagnoses: Vec<Diagnosis> =
         progress::run("Diagnosing", jobs).await.into_iter().collect::<Result<_, _>>()?;
     // A PullDiagnosis outlives its pods, and is then all that is left to show.
@@ -148,18 +149,18 @@ async fn group(cluster: &Cluster, failures: Vec<Failure>) -> anyhow::Result<BTre
     Ok(groups)
 }
 
-async fn diagnose(gatherer: &Gatherer, group: Group, stored: Option<Stored>) -> anyhow::Result<Diagnosis> {
+async fn diagnose(investigator: &Investigator, group: Group, stored: Option<Stored>) -> anyhow::Result<Diagnosis> {
     let is_stopped = stored.as_ref().is_some_and(|stored| stored.controller == Controller::Stopped);
     if let Some(stored) = stored.filter(|stored| !is_stopped && stored.covers(&group.failures)) {
         return Ok(stored.into_diagnosis());
     }
-    let (Some(cluster), Some(first)) = (&gatherer.cluster, group.failures.first()) else {
+    let (Some(cluster), Some(first)) = (&investigator.cluster, group.failures.first()) else {
         return Err(anyhow!("there is nothing to diagnose"));
     };
     let kinds = compose::sort_by_kind(group.failures.iter());
-    let judged = try_join_all(kinds.iter().take(MOST_KINDS).map(|kind| async {
+    let judged = try_join_all(kinds.iter().take(MAX_KINDS).map(|kind| async {
         let mut evidence = cluster.evidence(&kind[0]).await.map_err(unread)?;
-        let verdict = gatherer.investigate(&mut evidence, &registries::occasion(), drop).await;
+        let verdict = investigator.investigate(&mut evidence, &registries::occasion(), drop).await;
         anyhow::Ok((Arc::new(verdict), &kind[..]))
     }))
     .await?;

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use tokio::time::{Instant, interval_at};
 
 /// Each registry has its own, far lower limit. This one is high so that a slow registry holds up few others.
-const MOST_AT_ONCE: usize = 512;
+const MAX_AT_ONCE: usize = 512;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// The jobs' results, in the jobs' order. A short run prints nothing.
@@ -17,7 +17,7 @@ pub async fn run<T>(doing: &str, jobs: Vec<impl Future<Output = T>>) -> Vec<T> {
     let pause = if redraws { Duration::from_millis(500) } else { Duration::from_secs(10) };
     let mut ticks = interval_at(Instant::now() + pause, pause);
     let numbered = jobs.into_iter().enumerate().map(|(place, job)| async move { (place, job.await) });
-    let mut running = stream::iter(numbered).buffer_unordered(MOST_AT_ONCE);
+    let mut running = stream::iter(numbered).buffer_unordered(MAX_AT_ONCE);
     let mut results = Vec::new();
     let show = |words: &str| drop(io::stderr().write_all(words.as_bytes()));
     loop {

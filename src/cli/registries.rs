@@ -9,16 +9,17 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::input;
+use crate::cluster::Cluster;
 use crate::encoding;
-use crate::endpoints::Proxy;
-use crate::evidence::Position;
-use crate::gather::{Cluster, Gatherer, Occasion};
+use crate::investigate::{Investigator, Occasion};
+use crate::model::evidence::Position;
+use crate::model::reference::Reference;
+use crate::node_config::Proxy;
 use crate::probe::{self, Guard, Prober};
-use crate::reference::Reference;
 
 /// Longer than a run, so that equal questions are asked once.
 const WHOLE_RUN: Duration = Duration::from_secs(24 * 3600);
-const MOST_CA_BYTES: usize = 4 << 20;
+const MAX_CA_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -33,17 +34,17 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn gatherer(&self, cluster: Option<Arc<Cluster>>) -> anyhow::Result<Gatherer> {
+    pub fn investigator(&self, cluster: Option<Arc<Cluster>>) -> anyhow::Result<Investigator> {
         let mut roots = probe::system_roots(None)?;
         for path in &self.ca_file {
-            let found = certificates(&input::read(path, MOST_CA_BYTES)?);
+            let found = certificates(&input::read(path, MAX_CA_BYTES)?);
             Arc::make_mut(&mut roots).extend(found.with_context(|| format!("--ca-file {}", input::name(path)))?);
         }
         let prober = Prober::new(Guard { enters_loopback: true, ..Guard::default() }, roots);
         let proxy = Proxy { source: Some("this machine's environment".to_owned()), ..Proxy::from_env() };
-        let mut gatherer = Gatherer::new(Position::Local, prober, proxy, WHOLE_RUN);
-        (gatherer.cluster, gatherer.plain_http) = (cluster, self.plain_http.clone());
-        Ok(gatherer)
+        let mut investigator = Investigator::new(Position::Local, prober, proxy, WHOLE_RUN);
+        (investigator.cluster, investigator.plain_http) = (cluster, self.plain_http.clone());
+        Ok(investigator)
     }
 }
 
@@ -54,7 +55,7 @@ pub fn occasion() -> Occasion {
 
 /// PEM in any encoding, also indented as in a YAML file, or one certificate in DER.
 fn certificates(bytes: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    ensure!(bytes.len() <= MOST_CA_BYTES, "it is larger than {} MiB", MOST_CA_BYTES >> 20);
+    ensure!(bytes.len() <= MAX_CA_BYTES, "it is larger than {} MiB", MAX_CA_BYTES >> 20);
     let is_certificate = |der: &[u8]| x509_parser::parse_x509_certificate(der).is_ok();
     if is_certificate(bytes) {
         return Ok(vec![bytes.to_vec().into()]);

@@ -4,8 +4,7 @@
 //! and each new leader would begin that work again.
 
 use std::future::pending;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,13 +12,14 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Config};
+use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::Context;
 use super::metrics::Metrics;
-use crate::sync::{Lock, Task};
 
 /// A standby takes over once the Lease has stood unchanged for this long.
 const LEASE_SECONDS: i32 = 15;
@@ -35,11 +35,11 @@ pub struct Election {
     name: String,
     identity: String,
     metrics: Arc<Metrics>,
-    pulse: Mutex<Pulse>,
+    heartbeat: Mutex<Heartbeat>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Pulse {
+pub struct Heartbeat {
     /// When the loop last went round.
     pub tried: Instant,
     /// When the API server last answered it.
@@ -56,33 +56,42 @@ impl Election {
             let _entered = thread.enter();
             Client::try_from(config)?
         };
-        let random = || format!("pulldoctor-{:016x}", RandomState::new().hash_one(0));
+        let random = || format!("pulldoctor-{:016x}", fastrand::u64(..));
         Ok(Election {
             thread,
             leases: Api::namespaced(client, &context.namespace),
             name: context.options.name.clone(),
             identity: context.options.identity.clone().unwrap_or_else(random),
             metrics: context.metrics.clone(),
-            pulse: Mutex::new(Pulse { tried: Instant::now(), answered: None, renewed: Instant::now() }),
+            heartbeat: Mutex::new(Heartbeat { tried: Instant::now(), answered: None, renewed: Instant::now() }),
         })
     }
 
-    pub fn pulse(&self) -> Pulse {
-        *self.pulse.locked()
+    pub fn heartbeat(&self) -> Heartbeat {
+        *self.heartbeat.lock()
     }
 
     pub async fn win(self: &Arc<Self>) {
-        Task::spawn_on(&self.thread, self.clone().campaign()).join().await;
+        self.on_own_thread(self.clone().campaign()).await;
     }
 
     /// Ends when we can no longer be sure that we lead.
     pub async fn hold(self: &Arc<Self>) {
-        Task::spawn_on(&self.thread, self.clone().renew()).join().await;
+        self.on_own_thread(self.clone().renew()).await;
     }
 
     /// Frees the Lease if it is ours, so that a standby needn't wait for it to lapse.
     pub async fn resign(self: &Arc<Self>) {
-        Task::spawn_on(&self.thread, self.clone().release()).join().await;
+        self.on_own_thread(self.clone().release()).await;
+    }
+
+    /// The work ends when the caller stops waiting for it, and a panic in it goes on from here.
+    async fn on_own_thread(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Err(error) = AbortOnDropHandle::new(self.thread.spawn(work)).await
+            && let Ok(panic) = error.try_into_panic()
+        {
+            std::panic::resume_unwind(panic);
+        }
     }
 
     async fn campaign(self: Arc<Self>) {
@@ -105,7 +114,7 @@ impl Election {
                 sleep(pause).await;
                 self.claim(|_| false).await
             };
-            pause = match timeout_at(self.pulse().renewed + RENEW_DEADLINE, renewal).await {
+            pause = match timeout_at(self.heartbeat().renewed + RENEW_DEADLINE, renewal).await {
                 Ok(Some(true)) => RENEW_EVERY,
                 Ok(None) => RETRY_EVERY,
                 Ok(Some(false)) | Err(_) => return,
@@ -128,16 +137,16 @@ impl Election {
     /// Whether the Lease is ours now; `None` if the API server didn't say.
     async fn claim(&self, has_lapsed: impl FnOnce(&Lease) -> bool) -> Option<bool> {
         let began = Instant::now();
-        self.pulse.locked().tried = began;
+        self.heartbeat.lock().tried = began;
         let problem = match timeout(CALL_DEADLINE, self.write(has_lapsed)).await {
             Ok(Ok(ours)) => {
-                let mut pulse = self.pulse.locked();
-                pulse.answered = Some(Instant::now());
-                pulse.renewed = if ours { began } else { pulse.renewed };
+                let mut heartbeat = self.heartbeat.lock();
+                heartbeat.answered = Some(Instant::now());
+                heartbeat.renewed = if ours { began } else { heartbeat.renewed };
                 return Some(ours);
             }
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => return None,
-            Ok(Err(error)) => crate::gather::describe(&error),
+            Ok(Err(error)) => crate::cluster::error_message(&error),
             Err(_) => "the API server did not answer in time".to_owned(),
         };
         warn!(lease = self.name, "can't read or write the Lease: {problem}");

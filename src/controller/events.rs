@@ -4,23 +4,26 @@
 //! unlike events.k8s.io, lets the message change.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::{Context, store};
-use crate::gather::{Failure, describe, within};
-use crate::sync::{Backoff, FairLimit, Lock, Task};
-use crate::verdict::Verdict;
-use crate::{status, text};
+use crate::cluster::status;
+use crate::cluster::{Failure, error_message, with_deadline};
+use crate::model::verdict::Verdict;
+use crate::support::sync::{self, FairLimit};
+use crate::text;
 
 const REASON: &str = "PullDiagnosed";
 const MESSAGE_BYTES: usize = 1024;
@@ -43,9 +46,9 @@ impl Pacer {
 
     async fn turn(&self, namespace: &str) {
         let _place = self.line.acquire(namespace).await;
-        let next = *self.next.locked();
+        let next = *self.next.lock();
         sleep_until(next).await;
-        *self.next.locked() = Instant::now() + GAP;
+        *self.next.lock() = Instant::now() + GAP;
     }
 }
 
@@ -61,7 +64,7 @@ struct Notice {
 pub struct Announcer {
     diagnosis: String,
     notices: watch::Sender<Vec<Notice>>,
-    _task: Task,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Announcer {
@@ -70,7 +73,7 @@ impl Announcer {
         Announcer {
             diagnosis: diagnosis.to_owned(),
             notices,
-            _task: Task::spawn(announce(context, namespace.to_owned(), receiver)),
+            _task: AbortOnDropHandle::new(tokio::spawn(announce(context, namespace.to_owned(), receiver))),
         }
     }
 
@@ -104,7 +107,7 @@ fn message(verdict: &Verdict, diagnosis: &str) -> String {
 
 async fn announce(context: Arc<Context>, namespace: String, mut notices: watch::Receiver<Vec<Notice>>) {
     let mut sent: HashMap<String, (Arc<str>, Instant)> = HashMap::new();
-    let mut backoff = Backoff::default();
+    let mut backoff = sync::backoff();
     loop {
         let is_due = |notice: &&Notice| {
             sent.get(&notice.failure.pod.event_uid).is_none_or(|(message, at)| {
@@ -128,7 +131,7 @@ async fn announce(context: Arc<Context>, namespace: String, mut notices: watch::
         match context.metrics.timed_write("event", Box::pin(write(&context, &notice))).await {
             Ok(()) => {
                 sent.insert(pod.event_uid.clone(), (notice.message, Instant::now()));
-                backoff = Backoff::default();
+                backoff = sync::backoff();
             }
             Err(error) => {
                 if !store::is_namespace_ending(&error) {
@@ -136,11 +139,11 @@ async fn announce(context: Arc<Context>, namespace: String, mut notices: watch::
                         namespace = pod.namespace,
                         pod = pod.name,
                         "can't write the pod's event: {}",
-                        describe(&error)
+                        error_message(&error)
                     );
                     context.metrics.error("write_event");
                 }
-                sleep(backoff.next()).await;
+                sleep(backoff.next().unwrap_or_default()).await;
             }
         }
     }
@@ -180,14 +183,14 @@ async fn write(context: &Context, notice: &Notice) -> kube::Result<()> {
     };
     let events = Api::<Event>::namespaced(context.cluster.client.clone(), &pod.namespace);
     // Reading first costs a call for a new event, and saves a write for each one after a restart.
-    let Some(present) = within(events.get_opt(&name)).await? else {
-        return within(events.create(&PostParams::default(), &event)).await.map(drop);
+    let Some(present) = with_deadline(events.get_opt(&name)).await? else {
+        return with_deadline(events.create(&PostParams::default(), &event)).await.map(drop);
     };
     let is_fresh =
         present.last_timestamp.is_some_and(|at| now.0.as_second() - at.0.as_second() < RENEW_AFTER.as_secs() as i64);
     if !is_fresh || !says_the_same(present.message.as_deref().unwrap_or_default(), &notice.message) {
         let patch = json!({"message": event.message, "lastTimestamp": now});
-        within(events.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+        with_deadline(events.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
     }
     Ok(())
 }
@@ -195,8 +198,8 @@ async fn write(context: &Context, notice: &Notice) -> kube::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cause::Cause;
-    use crate::verdict::advice;
+    use crate::model::cause::Cause;
+    use crate::model::verdict::advice;
 
     #[test]
     fn the_longest_pod_name_gives_a_valid_name_wherever_it_is_cut() {

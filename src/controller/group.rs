@@ -1,16 +1,16 @@
 //! What the watches know about one diagnosis. The tracker writes it, and the group's reconciler reads it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::api::{PullDiagnosis, PullDiagnosisSpec};
-use crate::gather::Failure;
-use crate::status::Ending;
-use crate::sync::Lock;
+use crate::cluster::Failure;
+use crate::cluster::status::Ending;
 
 pub struct Group {
     pub namespace: String,
@@ -48,7 +48,7 @@ impl Group {
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Observed)) {
-        change(&mut self.observed.locked());
+        change(&mut self.observed.lock());
         self.changed.notify_one();
     }
 }

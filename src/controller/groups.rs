@@ -14,9 +14,8 @@ use tracing::{error, warn};
 use super::group::Group;
 use super::{Context, reconciler};
 use crate::api::{PullDiagnosisSpec, Workload};
-use crate::gather::{Failure, Pod, diagnosis_name};
-use crate::status::Ending;
-use crate::sync::Lock;
+use crate::cluster::status::Ending;
+use crate::cluster::{Failure, Pod, diagnosis_name};
 
 /// Their pods are alike, so one without the image shows a changed template. An operator's may all differ.
 const TEMPLATED: [&str; 4] = ["Deployment", "StatefulSet", "DaemonSet", "CronJob"];
@@ -80,7 +79,7 @@ impl Groups {
     pub fn notice_start(&self, pod: &Pod) {
         let groups = pod.metadata.namespace.iter().filter_map(|namespace| self.by_namespace.get(namespace));
         for group in groups.flat_map(BTreeMap::values) {
-            let mut observed = group.observed.locked();
+            let mut observed = group.observed.lock();
             if observed.ending != Some(Ending::Pulled)
                 && let Some(ending) = observed.last_failure.and_then(|failed| ending(pod, &observed.spec, failed))
             {
@@ -93,7 +92,7 @@ impl Groups {
     /// Waits for a reconciler to end, and forgets its group unless there is work for it again.
     pub async fn reap(&mut self) -> Option<()> {
         let group = self.reconcilers.join_next().await?.ok()?;
-        if !group.observed.locked().is_idle() {
+        if !group.observed.lock().is_idle() {
             self.start(group);
         } else if let Some(groups) = self.by_namespace.get_mut(&group.namespace) {
             groups.remove(&group.name);
@@ -111,14 +110,13 @@ impl Groups {
                 .get(namespace)
                 .into_iter()
                 .flat_map(BTreeMap::values)
-                .filter(|group| !group.observed.locked().evicted)
+                .filter(|group| !group.observed.lock().evicted)
         };
         if groups().count() < self.context.options.max_diagnoses_per_namespace.get() {
             return true;
         }
-        let oldest = groups()
-            .filter_map(|group| Some((group.observed.locked().resolved_at()?, group)))
-            .min_by_key(|(at, _)| *at);
+        let oldest =
+            groups().filter_map(|group| Some((group.observed.lock().resolved_at()?, group))).min_by_key(|(at, _)| *at);
         oldest.map(|(_, group)| group.update(|observed| observed.evicted = true)).is_some()
     }
 

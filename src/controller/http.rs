@@ -34,11 +34,11 @@ async fn metrics(State((context, _)): Shared) -> impl IntoResponse {
 /// This shares the work's thread, so an answer shows that one to be alive. A restart doesn't help with an API server
 /// that is down.
 async fn health(State((_, election)): Shared) -> (StatusCode, &'static str) {
-    answer((election.pulse().tried.elapsed() > STALLED_AFTER).then_some("the election has stalled\n"))
+    answer((election.heartbeat().tried.elapsed() > STALLED_AFTER).then_some("the election has stalled\n"))
 }
 
 async fn readiness(State((context, election)): Shared) -> (StatusCode, &'static str) {
-    let is_out_of_touch = election.pulse().answered.is_none_or(|at| at.elapsed() > OUT_OF_TOUCH_AFTER);
+    let is_out_of_touch = election.heartbeat().answered.is_none_or(|at| at.elapsed() > OUT_OF_TOUCH_AFTER);
     // One namespace that can't be listed must not cut the leader off from its agents.
     let is_blind =
         context.metrics.leader.get() == 1 && context.unsynced.load(Ordering::Relaxed) == context.options.scopes().len();

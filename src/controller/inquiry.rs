@@ -1,21 +1,24 @@
 //! Keeps a verdict current for the pods of a group that fail in one way.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::Context;
 use super::group::Group;
 use super::recheck::{self, Witness};
-use crate::cause::Category;
-use crate::evidence::{Agent, Answer, Evidence, Question, Vantage};
-use crate::gather::{Failure, Occasion, describe};
-use crate::sync::{Backoff, Lock, Task};
-use crate::verdict::Verdict;
+use crate::cluster::{Failure, error_message};
+use crate::investigate::Occasion;
+use crate::model::cause::Category;
+use crate::model::evidence::{Agent, Answer, Evidence, Question, Vantage};
+use crate::model::verdict::Verdict;
+use crate::support::sync::{self};
 
 /// How often the pod's Secrets are read, to notice a fix.
 const POLL: Duration = Duration::from_secs(10);
@@ -42,7 +45,7 @@ pub struct Inquiry {
     pub started: Instant,
     assignment: watch::Sender<Assignment>,
     progress: Arc<Mutex<Progress>>,
-    task: Task,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Inquiry {
@@ -51,7 +54,12 @@ impl Inquiry {
         let progress = Arc::<Mutex<Progress>>::default();
         let worker =
             Worker { context: context.clone(), group: group.clone(), assignment: receiver, progress: progress.clone() };
-        Inquiry { started: Instant::now(), assignment, progress, task: Task::spawn(worker.run(earlier)) }
+        Inquiry {
+            started: Instant::now(),
+            assignment,
+            progress,
+            task: AbortOnDropHandle::new(tokio::spawn(worker.run(earlier))),
+        }
     }
 
     pub fn assignment(&self) -> Assignment {
@@ -69,7 +77,7 @@ impl Inquiry {
     }
 
     pub fn progress(&self) -> Progress {
-        self.progress.locked().clone()
+        self.progress.lock().clone()
     }
 
     pub fn has_died(&self) -> bool {
@@ -135,7 +143,7 @@ impl Worker {
     }
 
     async fn gather(&self, failure: &Failure) -> Evidence {
-        let mut backoff = Backoff::default();
+        let mut backoff = sync::backoff();
         loop {
             match self.context.cluster.evidence(failure).await {
                 Ok(evidence) => return evidence,
@@ -143,26 +151,26 @@ impl Worker {
                     namespace = failure.pod.namespace,
                     pod = failure.pod.name,
                     "can't gather evidence: {}",
-                    describe(&error)
+                    error_message(&error)
                 ),
             }
             self.context.metrics.error("read");
-            sleep(backoff.next()).await;
+            sleep(backoff.next().unwrap_or_default()).await;
         }
     }
 
     async fn investigate(&self, evidence: &mut Evidence, occasion: &Occasion) -> Verdict {
-        let is_first = !self.progress.locked().settled;
+        let is_first = !self.progress.lock().settled;
         let on_progress = |verdict| {
             if is_first {
                 self.publish(verdict, false);
             }
         };
-        Box::pin(self.context.gatherer.investigate(evidence, occasion, on_progress)).await
+        Box::pin(self.context.investigator.investigate(evidence, occasion, on_progress)).await
     }
 
     fn publish(&self, verdict: Verdict, settled: bool) {
-        *self.progress.locked() = Progress { verdict: Some(verdict.into()), settled };
+        *self.progress.lock() = Progress { verdict: Some(verdict.into()), settled };
         self.group.changed.notify_one();
     }
 

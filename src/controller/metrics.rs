@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
@@ -16,9 +17,8 @@ use prometheus_client::registry::Registry;
 
 use crate::agent::Agents;
 use crate::api::{PullDiagnosisSpec, PullDiagnosisStatus};
-use crate::evidence::Position;
-use crate::reference::Reference;
-use crate::sync::Lock;
+use crate::model::evidence::Position;
+use crate::model::reference::Reference;
 
 const QUEUES: [&str; 4] = ["owners", "pods", "inquiries", "events"];
 const OPERATIONS: [&str; 8] =
@@ -165,7 +165,7 @@ impl Row {
             ("fix_in", &status.fix_in),
             ("state", &status.state),
         ];
-        let mut namespaces = self.board.namespaces.locked();
+        let mut namespaces = self.board.namespaces.lock();
         let namespace = namespaces.entry(self.namespace.clone()).or_default();
         if new_failures > 0 {
             *namespace.failures_by_cause.entry(status.cause.clone()).or_default() += new_failures;
@@ -184,7 +184,7 @@ impl Row {
 
 impl Drop for Row {
     fn drop(&mut self) {
-        let mut namespaces = self.board.namespaces.locked();
+        let mut namespaces = self.board.namespaces.lock();
         if let Some(namespace) = namespaces.get_mut(&self.namespace) {
             namespace.diagnoses.remove(&self.name);
             if namespace.diagnoses.is_empty() {
@@ -221,7 +221,7 @@ impl Collector for Board {
                 }
                 Ok(())
             };
-        let namespaces = self.namespaces.locked();
+        let namespaces = self.namespaces.lock();
         let diagnoses = || {
             let named = namespaces.iter().flat_map(|(namespace, held)| {
                 held.diagnoses.iter().map(move |(name, series)| (namespace, name, series))

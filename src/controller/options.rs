@@ -7,8 +7,8 @@ use anyhow::ensure;
 use ipnet::IpNet;
 use url::Url;
 
-use crate::endpoints::Proxy;
-use crate::flags;
+use crate::node_config::Proxy;
+use crate::support::flags;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::Context;
-use crate::gather::{describe, within};
+use crate::cluster::{error_message, with_deadline};
 
 /// An install makes the definition, the roles and the pod at about the same time.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -47,13 +47,13 @@ pub async fn check(context: &Context) -> anyhow::Result<()> {
 }
 
 async fn check_once(context: &Context) -> anyhow::Result<()> {
-    match within(context.cluster.client.list_api_group_resources("pulldoctor.dev/v1alpha1")).await {
+    match with_deadline(context.cluster.client.list_api_group_resources("pulldoctor.dev/v1alpha1")).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
             bail!(
                 "the PullDiagnosis CRD is not installed: run `pulldoctor crd | kubectl apply -f -`, or install the chart with crds.install=true"
             )
         }
-        Err(error) => bail!("can't reach the API server: {}", describe(&error)),
+        Err(error) => bail!("can't reach the API server: {}", error_message(&error)),
         Ok(_) => {}
     }
     if let Some(lacks) = missing(context, Some(&context.namespace), &LEASE).await? {
@@ -91,9 +91,10 @@ async fn missing(context: &Context, namespace: Option<&str>, rules: &[Rule]) -> 
             ..ResourceAttributes::default()
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
-        let reviewed =
-            within(reviews.create(&PostParams::default(), &SelfSubjectAccessReview { spec, ..Default::default() }))
-                .await?;
+        let reviewed = with_deadline(
+            reviews.create(&PostParams::default(), &SelfSubjectAccessReview { spec, ..Default::default() }),
+        )
+        .await?;
         kube::Result::<_>::Ok((!reviewed.status.is_some_and(|status| status.allowed)).then(|| format!("{verb} {path}")))
     };
     let asked = rules.iter().flat_map(|&(group, path, verbs)| verbs.iter().map(move |&verb| (group, path, verb)));

@@ -2,10 +2,10 @@
 
 use std::mem::{Discriminant, discriminant};
 
-use crate::cause::{Category, FixIn};
-use crate::evidence::{Agent, Answer, Evidence, Position, Question, Replay, Vantage};
-use crate::probe::{Attempt, FaultKind};
-use crate::verdict::Verdict;
+use crate::model::cause::{Category, FixIn};
+use crate::model::evidence::{Agent, Answer, Evidence, Position, Question, Replay, Vantage};
+use crate::model::replay::{Attempt, FaultKind};
+use crate::model::verdict::Verdict;
 
 /// How each attempt of a replay ended, without the details that change by themselves.
 type Outcome = Vec<Option<Discriminant<FaultKind>>>;
@@ -117,11 +117,11 @@ fn drop_answers(evidence: &mut Evidence, is_stale: impl Fn(&Evidence, &Question,
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cause::Cause;
-    use crate::evidence::Subject;
-    use crate::probe::{Depth, Fault, Offered, Plan, Repository, Step};
-    use crate::reference::Reference;
-    use crate::symptom::Symptom;
+    use crate::model::cause::Cause;
+    use crate::model::evidence::Subject;
+    use crate::model::reference::Reference;
+    use crate::model::replay::{Depth, Fault, Offered, Plan, Repository, Step};
+    use crate::model::symptom::Symptom;
 
     const IMAGE: &str = "r.test/app:1";
     const MISSING: Option<FaultKind> = Some(FaultKind::NotFound(Repository::Missing));

@@ -7,49 +7,50 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
+use super::Context;
 use super::events::Announcer;
 use super::group::Group;
 use super::inquiry::{Assignment, Inquiry, Progress};
 use super::metrics::Row;
 use super::store::{self, Store};
-use super::{Context, compose};
 use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
-use crate::evidence::Agent;
-use crate::gather::{Failure, describe};
-use crate::status::Ending;
-use crate::sync::{Backoff, Lock};
-use crate::verdict::Verdict;
+use crate::cluster::compose;
+use crate::cluster::status::Ending;
+use crate::cluster::{Failure, error_message};
+use crate::model::evidence::Agent;
+use crate::model::verdict::Verdict;
+use crate::support::sync;
 
 /// If a probe takes longer than this, what is known so far is published first.
 const PATIENCE: Duration = Duration::from_millis(400);
 /// A change in the pods alone waits this long after the last write, and longer while such changes keep coming.
 const COALESCE: Duration = Duration::from_secs(2);
-const LONGEST_COALESCE: Duration = Duration::from_secs(15);
+const MAX_COALESCE: Duration = Duration::from_secs(15);
 const AGENT_POLL: Duration = Duration::from_secs(2);
 /// Kinds of failure in one group beyond the largest few are counted, and not probed.
-const MOST_INQUIRIES: usize = 6;
+const MAX_INQUIRIES: usize = 6;
 
 /// Ends when there is neither a failing pod nor an object left.
 pub async fn run(context: &Arc<Context>, group: &Arc<Group>) {
     let mut reconciler = Reconciler::new(context, group);
-    let mut backoff = Backoff::default();
+    let mut backoff = sync::backoff();
     loop {
         reconciler.wake_at = None;
         match Box::pin(reconciler.step()).await {
             Ok(Step::Ended) => return,
-            Ok(Step::Waiting) => backoff = Backoff::default(),
-            Err(error) if store::is_namespace_ending(&error) && group.observed.locked().is_idle() => return,
+            Ok(Step::Waiting) => backoff = sync::backoff(),
+            Err(error) if store::is_namespace_ending(&error) && group.observed.lock().is_idle() => return,
             Err(error) => {
                 if !store::is_namespace_ending(&error) {
                     warn!(
                         namespace = group.namespace,
                         name = group.name,
                         "can't write the diagnosis: {}",
-                        describe(&error)
+                        error_message(&error)
                     );
                     context.metrics.error("write_diagnosis");
                 }
-                sleep(backoff.next()).await;
+                sleep(backoff.next().unwrap_or_default()).await;
                 continue;
             }
         }
@@ -98,7 +99,7 @@ impl<'a> Reconciler<'a> {
 
     async fn step(&mut self) -> kube::Result<Step> {
         let (spec, members, newcomer, stored, evicted) = {
-            let mut observed = self.group.observed.locked();
+            let mut observed = self.group.observed.lock();
             let members: Vec<Arc<Failure>> = observed.members.values().cloned().collect();
             (observed.spec.clone(), members, observed.newcomer.take(), observed.stored.clone(), observed.evicted)
         };
@@ -129,7 +130,7 @@ impl<'a> Reconciler<'a> {
         let Some((status, settled)) = self.compose(&members) else { return Ok(Step::Waiting) };
         self.status = Some(status.clone());
         let is_written = self.write(&store, &stored, &status, settled).await?;
-        let new_failures = if settled { std::mem::take(&mut self.group.observed.locked().uncounted) } else { 0 };
+        let new_failures = if settled { std::mem::take(&mut self.group.observed.lock().uncounted) } else { 0 };
         self.row.show(&spec, &status, new_failures);
         self.announce(&members);
         if members.is_empty() && settled && is_written {
@@ -154,7 +155,7 @@ impl<'a> Reconciler<'a> {
     fn inquire(&mut self, members: &[Arc<Failure>]) {
         let mut running = std::mem::take(&mut self.inquiries);
         running.retain(|(inquiry, _)| !inquiry.has_died());
-        for kind in compose::sort_by_kind(members.iter()).into_iter().take(MOST_INQUIRIES) {
+        for kind in compose::sort_by_kind(members.iter()).into_iter().take(MAX_INQUIRIES) {
             let speaks_for = |inquiry: &Inquiry| {
                 let failure = inquiry.assignment().failure;
                 compose::fail_alike(&failure, &kind[0]) && (kind[0].lacks_error() || !failure.lacks_error())
@@ -200,7 +201,7 @@ impl<'a> Reconciler<'a> {
             None => failure.pod.node.as_deref() == witness,
         });
         let candidates = || incumbent.into_iter().chain(told());
-        let (node, agent) = match &self.context.gatherer.agents {
+        let (node, agent) = match &self.context.investigator.agents {
             Some(agents) => agents.sample(
                 &kind[0].image,
                 kind[0].meaning,
@@ -249,8 +250,7 @@ impl<'a> Reconciler<'a> {
         let mut last_failure = now;
         if members.is_empty() {
             let gone_at = *self.empty_since.get_or_insert_with(Instant::now) + self.context.options.pods_gone_after;
-            let ending =
-                self.group.observed.locked().ending.or((Instant::now() >= gone_at).then_some(Ending::PodsGone));
+            let ending = self.group.observed.lock().ending.or((Instant::now() >= gone_at).then_some(Ending::PodsGone));
             status = compose::without_pods(status, ending, now);
             if status.resolved_at().is_none() {
                 self.wake_by(gone_at);
@@ -288,7 +288,7 @@ impl<'a> Reconciler<'a> {
         }
         store.set_status(stored, status.clone()).await?;
         let keeps_coming = is_minor && self.last_write.elapsed() < self.coalesce * 2;
-        self.coalesce = if keeps_coming { (self.coalesce * 2).min(LONGEST_COALESCE) } else { COALESCE };
+        self.coalesce = if keeps_coming { (self.coalesce * 2).min(MAX_COALESCE) } else { COALESCE };
         self.last_write = Instant::now();
         if present
             .is_none_or(|present| headline(present) != headline(status) || present.confidence != status.confidence)

@@ -6,7 +6,7 @@ use kube::{Api, ResourceExt};
 use super::group::Group;
 use super::{Context, LEASE_ANNOTATION};
 use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
-use crate::gather::within;
+use crate::cluster::with_deadline;
 
 pub struct Store<'a> {
     context: &'a Context,
@@ -37,7 +37,12 @@ impl<'a> Store<'a> {
         let version = stored.resource_version();
         let params = DeleteParams::default()
             .preconditions(Preconditions { uid: stored.uid(), resource_version: version.clone() });
-        match self.context.metrics.timed_write("diagnosis", within(self.api.delete(&self.group.name, &params))).await {
+        match self
+            .context
+            .metrics
+            .timed_write("diagnosis", with_deadline(self.api.delete(&self.group.name, &params)))
+            .await
+        {
             Err(error) if !is_stale(&error) => return Err(error),
             _ => self
                 .group
@@ -52,7 +57,7 @@ impl<'a> Store<'a> {
         based_on: Option<String>,
         call: impl Future<Output = kube::Result<PullDiagnosis>>,
     ) -> kube::Result<()> {
-        let error = match self.context.metrics.timed_write("diagnosis", within(call)).await {
+        let error = match self.context.metrics.timed_write("diagnosis", with_deadline(call)).await {
             Ok(written) => {
                 self.group.update(|observed| observed.store(written));
                 return Ok(());
@@ -60,7 +65,7 @@ impl<'a> Store<'a> {
             Err(error) if is_stale(&error) => error,
             Err(error) => return Err(error),
         };
-        let present = within(self.api.get_opt(&self.group.name)).await?;
+        let present = with_deadline(self.api.get_opt(&self.group.name)).await?;
         let has_news = based_on != present.as_ref().and_then(ResourceExt::resource_version);
         self.group.update(|observed| {
             observed.stored = None;

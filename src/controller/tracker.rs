@@ -14,14 +14,14 @@ use tracing::warn;
 use super::Context;
 use super::groups::Groups;
 use crate::api::Workload;
-use crate::gather::{Failure, Pod, PodEvent, PodFacts, describe, within};
-use crate::sync::Backoff;
+use crate::cluster::{Failure, Pod, PodEvent, PodFacts, error_message, with_deadline};
+use crate::support::sync;
 
 /// Pods that an event has named and that wait to be read. Beyond this, their status will tell.
-const MOST_UNREAD_PODS: usize = 500;
+const MAX_UNREAD_PODS: usize = 500;
 /// The same for a failing pause image, which no status shows. Beyond this, kubelet's next event will tell.
-const MOST_UNREAD_SANDBOXES: usize = 5000;
-const MOST_EVENTS_PER_POD: usize = 16;
+const MAX_UNREAD_SANDBOXES: usize = 5000;
+const MAX_EVENTS_PER_POD: usize = 16;
 
 /// Namespace and name.
 type PodKey = (String, String);
@@ -132,14 +132,14 @@ impl Tracker {
         if !is_new && !symptom.sandbox {
             return;
         }
-        if self.unread.len() >= if symptom.sandbox { MOST_UNREAD_SANDBOXES } else { MOST_UNREAD_PODS } {
+        if self.unread.len() >= if symptom.sandbox { MAX_UNREAD_SANDBOXES } else { MAX_UNREAD_PODS } {
             return self.context.metrics.dropped("event_backlog");
         }
         let unread = self.unread.entry(key.clone()).or_insert_with(|| {
             self.reads.push(read_pod(self.context.clone(), key).boxed());
             Unread { list: self.list, ..Unread::default() }
         });
-        if unread.events.len() < MOST_EVENTS_PER_POD {
+        if unread.events.len() < MAX_EVENTS_PER_POD {
             unread.events.push(event);
         }
     }
@@ -273,18 +273,23 @@ fn join(context: &Context, groups: &mut Groups, workload: Option<&Workload>, fai
 }
 
 async fn read_workload(context: Arc<Context>, pod: Arc<PodFacts>, owner_uid: String) -> Read {
-    let (_queued, mut backoff) = (context.metrics.queued("owners", 1), Backoff::default());
+    let (_queued, mut backoff) = (context.metrics.queued("owners", 1), sync::backoff());
     loop {
         let place = context.reads.acquire(&pod.namespace).await;
         match context.cluster.top_owner(&pod).await {
             Ok(owner) => return Read::Workload { owner_uid, workload: pod.workload(owner.as_ref()) },
             Err(error) => {
-                warn!(namespace = pod.namespace, pod = pod.name, "can't read the pod's owner: {}", describe(&error))
+                warn!(
+                    namespace = pod.namespace,
+                    pod = pod.name,
+                    "can't read the pod's owner: {}",
+                    error_message(&error)
+                )
             }
         }
         drop(place);
         context.metrics.error("read");
-        sleep(backoff.next()).await;
+        sleep(backoff.next().unwrap_or_default()).await;
     }
 }
 
@@ -295,6 +300,6 @@ async fn read_pod(context: Arc<Context>, key: PodKey) -> Read {
     if !crate::text::is_object_name(&key.1) {
         return Read::Pod(key, None);
     }
-    let read = within(Api::<Pod>::namespaced(context.cluster.client.clone(), &key.0).get_opt(&key.1)).await;
+    let read = with_deadline(Api::<Pod>::namespaced(context.cluster.client.clone(), &key.0).get_opt(&key.1)).await;
     Read::Pod(key, read.inspect_err(|_| context.metrics.error("read")).ok().flatten().map(Box::new))
 }

@@ -20,8 +20,8 @@ use super::groups::Groups;
 use super::tracker::Tracker;
 use super::{Context, LEASE_ANNOTATION};
 use crate::api::{PullDiagnosis, PullDiagnosisSpec};
-use crate::gather::{PAGE_SIZE, Pod, PodEvent, describe};
-use crate::sync::Backoff;
+use crate::cluster::{PAGE_SIZE, Pod, PodEvent, error_message};
+use crate::support::sync;
 
 /// How long after the pod list the reconcilers wait for events and owners that are slow to come.
 const SYNC_GRACE: Duration = Duration::from_secs(5);
@@ -135,26 +135,26 @@ where
     let client = context.cluster.client.clone();
     let api = scope.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
     let changes = watcher::watcher(api, watcher::Config::default().fields(&fields).page_size(PAGE_SIZE)).boxed();
-    let state = (changes, Backoff::default(), context.metrics.clone());
+    let state = (changes, sync::backoff(), context.metrics.clone());
     let quiet = stream::unfold(state, |(mut changes, mut backoff, metrics)| async move {
         loop {
             let problem = match changes.next().await? {
                 Ok(change @ Event::Init) => return Some((change, (changes, backoff, metrics))),
-                Ok(change) => return Some((change, (changes, Backoff::default(), metrics))),
+                Ok(change) => return Some((change, (changes, sync::backoff(), metrics))),
                 // The API server has forgotten our place, which is routine.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
                 Err(
                     watcher::Error::InitialListFailed(error)
                     | watcher::Error::WatchStartFailed(error)
                     | watcher::Error::WatchFailed(error),
-                ) => Some(describe(&error)),
+                ) => Some(error_message(&error)),
                 Err(other) => Some(other.to_string()),
             };
             if let Some(problem) = problem {
                 warn!("can't watch {}: {problem}", K::plural(&()));
                 metrics.error("watch");
             }
-            sleep(backoff.next()).await;
+            sleep(backoff.next().unwrap_or_default()).await;
         }
     });
     quiet.boxed()

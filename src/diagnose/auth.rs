@@ -3,13 +3,13 @@
 use super::case::Case;
 use super::replays::Reproduction;
 use super::{commands, fault, secrets, wording};
-use crate::cause::{Category, Cause, FixIn};
-use crate::credentials::{Contents, Flaw, Login, host_matches};
-use crate::endpoints::Effect;
-use crate::probe::{FaultKind, Offered};
-use crate::reference::{Reference, split_host_port};
-use crate::symptom::{Stage, Symptom};
-use crate::verdict::{Verdict, advice};
+use crate::model::cause::{Category, Cause, FixIn};
+use crate::model::credentials::{Contents, Flaw, Login, host_matches};
+use crate::model::node_report::Effect;
+use crate::model::reference::{Reference, split_host_port};
+use crate::model::replay::{FaultKind, Offered};
+use crate::model::symptom::{Stage, Symptom};
+use crate::model::verdict::{Verdict, advice};
 
 /// Registries that nodes log in to by their cloud identity, as keys that match their hosts, with what grants access.
 const CLOUD_REGISTRIES: [(&[&str], &str); 3] = [

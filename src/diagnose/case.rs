@@ -4,11 +4,11 @@ use std::cell::RefCell;
 
 use jiff::Timestamp;
 
-use crate::cause::Cause;
-use crate::credentials::{Contents, Login, PullSecret};
-use crate::evidence::{Answer, Evidence, NodePortService, Question, Replay, Unlisted, Use, Vantage};
-use crate::probe::{Depth, Offered, Plan};
-use crate::reference::Reference;
+use crate::model::cause::Cause;
+use crate::model::credentials::{Contents, Login, PullSecret};
+use crate::model::evidence::{Answer, Evidence, NodePortService, Question, Replay, Unlisted, Use, Vantage};
+use crate::model::reference::Reference;
+use crate::model::replay::{Depth, Offered, Plan};
 
 pub struct Case<'a> {
     pub evidence: &'a Evidence,

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::case::Case;
 use super::wording;
 use crate::api::Fix;
-use crate::credentials::{Contents, Flaw, Login};
-use crate::evidence::{Owner, Use};
-use crate::reference::Reference;
+use crate::model::credentials::{Contents, Flaw, Login};
+use crate::model::evidence::{Owner, Use};
+use crate::model::reference::Reference;
 use crate::text::{self, shell_quote};
 
 const LOGIN_FLAGS: &str = r#"--docker-username="${REGISTRY_USER:?}" --docker-password="${REGISTRY_PASSWORD:?}""#;

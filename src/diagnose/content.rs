@@ -3,12 +3,12 @@
 use super::case::Case;
 use super::replays::{Asked, Reproduction};
 use super::{commands, wording};
-use crate::cause::Cause;
-use crate::probe::{Depth, Repository, Step};
-use crate::reference::{Invalid, Reference};
-use crate::tags::{self, Shortlist};
+use crate::model::cause::Cause;
+use crate::model::reference::{Invalid, Reference};
+use crate::model::replay::{Depth, Repository, Step};
+use crate::model::tags::{self, Shortlist};
+use crate::model::verdict::{Verdict, advice};
 use crate::text;
-use crate::verdict::{Verdict, advice};
 
 pub fn invalid_name(case: &Case, invalid: &Invalid) -> Verdict {
     let written = text::clean(case.evidence.subject.image.as_deref().unwrap_or_default(), 200);

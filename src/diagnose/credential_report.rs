@@ -4,9 +4,9 @@ use super::case::Case;
 use super::replays::Replays;
 use super::{fault, wording};
 use crate::api::Credential;
-use crate::cause::Cause;
-use crate::credentials::{Contents, Login, PullSecret, Unused, near_miss};
-use crate::probe::{Attempt, Offered, Step};
+use crate::model::cause::Cause;
+use crate::model::credentials::{Contents, Login, PullSecret, Unused, near_miss};
+use crate::model::replay::{Attempt, Offered, Step};
 
 pub fn list(case: &Case, replays: &Replays) -> Vec<Credential> {
     let attempts: Vec<&Attempt> = replays.all().flat_map(|asked| &asked.replay.attempts).collect();

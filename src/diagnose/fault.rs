@@ -3,12 +3,12 @@
 use super::case::Case;
 use super::replays::Reproduction;
 use super::{auth, content, node, secrets, wording};
-use crate::cause::{Category, Cause, FixIn, Retry};
-use crate::probe::{Certificate, CertificateProblem, FaultKind, Reply, Repository, Step};
-use crate::reference::Reference;
-use crate::symptom::Symptom;
+use crate::model::cause::{Category, Cause, FixIn, Retry};
+use crate::model::reference::Reference;
+use crate::model::replay::{Certificate, CertificateProblem, FaultKind, Reply, Repository, Step};
+use crate::model::symptom::Symptom;
+use crate::model::verdict::{Verdict, advice};
 use crate::text;
-use crate::verdict::{Verdict, advice};
 
 /// `None` for a fault that is the probe's own.
 pub fn cause_of(case: &Case, kind: &FaultKind) -> Option<Cause> {

@@ -5,12 +5,12 @@ use jiff::SignedDuration;
 use super::case::Case;
 use super::node;
 use super::replays::Replays;
-use crate::cause::{Category, Cause, Retry};
-use crate::probe::Depth;
-use crate::verdict::{Confidence, Health, Verdict};
+use crate::model::cause::{Category, Cause, Retry};
+use crate::model::replay::Depth;
+use crate::model::verdict::{Confidence, Health, Verdict};
 
 /// Kubelet's back-off ends at five minutes. A pod that fails for longer than this after a fix wasn't fixed.
-const LONGEST_RECOVERY: SignedDuration = SignedDuration::from_mins(7);
+const MAX_RECOVERY: SignedDuration = SignedDuration::from_mins(7);
 const RECOVERING: &str = "Fixed: the step that failed now passes, and kubelet will retry within five minutes. It was: ";
 
 pub fn reconcile(case: &Case, replays: &Replays, mut verdict: Verdict) -> Verdict {
@@ -21,7 +21,7 @@ pub fn reconcile(case: &Case, replays: &Replays, mut verdict: Verdict) -> Verdic
     if case.has_open_questions() {
         return earlier.clone();
     }
-    if earlier.passes_since.is_some_and(|since| case.now.duration_since(since) > LONGEST_RECOVERY) {
+    if earlier.passes_since.is_some_and(|since| case.now.duration_since(since) > MAX_RECOVERY) {
         return verdict;
     }
 

@@ -16,7 +16,7 @@ pub use self::process::{has_unseen_proxy, restart_reminder};
 pub use self::scope::set_scope;
 use super::case::Case;
 use super::replays::Replays;
-use crate::verdict::Verdict;
+use crate::model::verdict::Verdict;
 
 /// A verdict that the node's files or clock give, which outranks the fault that they lead to.
 pub fn misconfiguration(case: &Case, replays: &Replays) -> Option<Verdict> {

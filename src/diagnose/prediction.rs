@@ -4,10 +4,10 @@
 use super::case::Case;
 use super::replays::{Replays, depends_on_position};
 use super::{auth, wording};
-use crate::cause::{Category, Cause, Retry};
-use crate::probe::Fault;
-use crate::reference::Reference;
-use crate::verdict::{Verdict, advice};
+use crate::model::cause::{Category, Cause, Retry};
+use crate::model::reference::Reference;
+use crate::model::replay::Fault;
+use crate::model::verdict::{Verdict, advice};
 
 pub fn never_pulled(case: &Case, image: &Reference) -> Option<Verdict> {
     let summary = format!("The pull policy is Never, so no registry is asked: each node must already have {image}.");

@@ -2,12 +2,12 @@
 
 use super::case::Case;
 use super::{auth, fault, node};
-use crate::cause::{Category, Cause};
-use crate::credentials::Login;
-use crate::evidence::{Agent, Position, Replay, Vantage};
-use crate::probe::{Attempt, Depth, Fault, FaultKind, Step};
-use crate::reference::Reference;
-use crate::symptom::{Stage, Symptom};
+use crate::model::cause::{Category, Cause};
+use crate::model::credentials::Login;
+use crate::model::evidence::{Agent, Position, Replay, Vantage};
+use crate::model::reference::Reference;
+use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Step};
+use crate::model::symptom::{Stage, Symptom};
 
 /// A replay, and how it was asked for.
 #[derive(Clone, Copy)]

@@ -4,20 +4,20 @@ use super::case::Case;
 use super::replays::{Asked, Replays, got_an_answer};
 use super::{commands, content, credential_report, fault, node, secrets};
 use crate::api::{Probe, ProbeStep};
-use crate::cause::{Category, Cause, FixIn};
-use crate::credentials::Contents;
-use crate::evidence::Position;
-use crate::probe::{Attempt, Depth, FaultKind, Offered, Step};
-use crate::reference::Reference;
-use crate::symptom::Stage;
+use crate::model::cause::{Category, Cause, FixIn};
+use crate::model::credentials::Contents;
+use crate::model::evidence::Position;
+use crate::model::reference::Reference;
+use crate::model::replay::{Attempt, Depth, FaultKind, Offered, Step};
+use crate::model::symptom::Stage;
+use crate::model::verdict::{Health, Scope, Verdict};
 use crate::text;
-use crate::verdict::{Health, Scope, Verdict};
 
 const SENTENCE_BYTES: usize = 700;
 const DETAIL_BYTES: usize = 400;
 const ERROR_BYTES: usize = 1024;
 const COMMAND_BYTES: usize = 2048;
-const MOST_ITEMS: usize = 16;
+const MAX_ITEMS: usize = 16;
 
 pub fn complete(case: &Case, replays: &Replays, verdict: &mut Verdict) {
     let category = verdict.cause.category();
@@ -204,9 +204,9 @@ pub fn make_safe(case: &Case, mut verdict: Verdict) -> Verdict {
         *error = credentials.scrub(error, image);
     }
     verdict.runtime_error.iter_mut().for_each(|error| clean(error, ERROR_BYTES));
-    verdict.notes.truncate(MOST_ITEMS);
-    verdict.credentials.truncate(MOST_ITEMS);
-    verdict.probes.truncate(MOST_ITEMS);
+    verdict.notes.truncate(MAX_ITEMS);
+    verdict.credentials.truncate(MAX_ITEMS);
+    verdict.probes.truncate(MAX_ITEMS);
     let sentences = verdict
         .fixes
         .iter_mut()
@@ -227,7 +227,7 @@ pub fn make_safe(case: &Case, mut verdict: Verdict) -> Verdict {
             .for_each(|words| clean(words, DETAIL_BYTES));
     }
     for probe in &mut verdict.probes {
-        probe.steps.truncate(MOST_ITEMS);
+        probe.steps.truncate(MAX_ITEMS);
         let details = probe.steps.iter_mut().flat_map(|step| &mut step.detail);
         details
             .chain([&mut probe.endpoint])

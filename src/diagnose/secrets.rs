@@ -4,16 +4,16 @@ use super::case::Case;
 use super::replays::Reproduction;
 use super::{auth, commands, wording};
 use crate::api::Credential;
-use crate::cause::{Category, Cause, Retry};
-use crate::credentials::{Contents, Credentials, Login, PullSecret, Unused, key_matches, near_miss};
-use crate::evidence::{Position, Unlisted, Vantage};
-use crate::probe::{Depth, FaultKind};
-use crate::reference::Reference;
+use crate::model::cause::{Category, Cause, Retry};
+use crate::model::credentials::{Contents, Credentials, Login, PullSecret, Unused, key_matches, near_miss};
+use crate::model::evidence::{Position, Unlisted, Vantage};
+use crate::model::reference::Reference;
+use crate::model::replay::{Depth, FaultKind};
+use crate::model::verdict::{Confidence, Verdict, advice};
 use crate::text;
-use crate::verdict::{Confidence, Verdict, advice};
 
 /// Each try is a login that may fail, and registries lock accounts.
-const MOST_TRIED: usize = 3;
+const MAX_TRIED: usize = 3;
 
 /// One undecodable Secret stops kubelet before it contacts any registry.
 pub fn undecodable(case: &Case) -> Option<Verdict> {
@@ -186,7 +186,7 @@ pub fn offer_unlisted(case: &Case, image: &Reference, found: Option<&Reproductio
         replay.attempts.iter().any(|attempt| attempt.fault_kind().is_some_and(is_refusal)) && !replay.passes()
     });
     let mut working = None;
-    for secret in candidates().take(MOST_TRIED).filter(|_| is_refused_here) {
+    for secret in candidates().take(MAX_TRIED).filter(|_| is_refused_here) {
         match case.replay(Vantage::Here, case.plan(image, &logins(secret), Depth::Manifest)) {
             Some(replay) if replay.passes() => working = Some(secret),
             Some(_) => continue,

@@ -9,14 +9,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::diagnose;
-use crate::cause::Cause;
-use crate::credentials::{Contents, Credentials, PullSecret};
-use crate::endpoints::ConfigReport;
-use crate::evidence::{Agent, Answer, Evidence, Node, Owner, Position, Question, Replay, Subject, Use, Vantage};
-use crate::probe::{Attempt, Depth, Fault, FaultKind, Offered, Plan, Reply, Repository, Step};
-use crate::symptom::Symptom;
-use crate::tags::Shortlist;
-use crate::verdict::{Confidence, Verdict};
+use crate::model::cause::Cause;
+use crate::model::credentials::{Contents, Credentials, PullSecret};
+use crate::model::evidence::{Agent, Answer, Evidence, Node, Owner, Position, Question, Replay, Subject, Use, Vantage};
+use crate::model::node_report::ConfigReport;
+use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Offered, Plan, Reply, Repository, Step};
+use crate::model::symptom::Symptom;
+use crate::model::tags::Shortlist;
+use crate::model::verdict::{Confidence, Verdict};
 
 const APP: &str = "r.test/team/app:1";
 const GOOD_PASSWORD: &str = "good-password";

@@ -3,11 +3,11 @@
 use super::case::Case;
 use super::commands;
 use crate::api::Fix;
-use crate::cause::{Category, Cause};
-use crate::credentials::Flaw;
-pub use crate::credentials::shown_key as key;
-use crate::evidence::Position;
-use crate::verdict::{Verdict, advice};
+use crate::model::cause::{Category, Cause};
+use crate::model::credentials::Flaw;
+pub use crate::model::credentials::shown_key as key;
+use crate::model::evidence::Position;
+use crate::model::verdict::{Verdict, advice};
 
 /// `host` is the one that failed, if that is known.
 pub fn generic(case: &Case, cause: Cause, host: Option<&str>) -> Verdict {

@@ -4,12 +4,12 @@ use reqwest::{Method, Request, Response, StatusCode};
 use url::Url;
 
 use super::limits;
-use super::outcome::{Fault, FaultKind, Step};
 use super::session::{Session, fetchable};
 use super::transport::authority;
 use super::wire::{self, Challenge};
-use crate::credentials::Login;
-use crate::endpoints::Dialect;
+use crate::model::credentials::Login;
+use crate::model::replay::{Fault, FaultKind, Step};
+use crate::node_config::Dialect;
 
 struct TokenServer {
     realm: Url,

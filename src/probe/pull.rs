@@ -4,13 +4,14 @@ use reqwest::header::{CONTENT_LENGTH, HeaderValue, RANGE};
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
-use super::outcome::{Fault, FaultKind, Step};
+use super::limits;
 use super::session::{Session, content_type};
 use super::transport::authority;
 use super::wire::{Descriptor, Digest, Manifest};
-use super::{Depth, Plan, limits};
-use crate::endpoints::Dialect;
-use crate::platform::Platform;
+use crate::model::platform::Platform;
+use crate::model::replay::{Depth, Plan};
+use crate::model::replay::{Fault, FaultKind, Step};
+use crate::node_config::Dialect;
 use crate::text;
 
 const IMAGE_CONFIGS: [&str; 3] = [
@@ -19,8 +20,8 @@ const IMAGE_CONFIGS: [&str; 3] = [
     "application/octet-stream",
 ];
 const SCHEMA_1: &str = "it has a schema 1 manifest, which current runtimes no longer pull";
-const MOST_NESTED_INDEXES: usize = 3;
-const MOST_OFFERED_PLATFORMS: usize = 32;
+const MAX_NESTED_INDEXES: usize = 3;
+const MAX_OFFERED_PLATFORMS: usize = 32;
 
 impl Session<'_> {
     pub async fn pull(&mut self, plan: &Plan) -> Result<(), Fault> {
@@ -126,7 +127,7 @@ impl Session<'_> {
             .unwrap_or_default()];
         for wanted in if platforms.is_empty() { &any[..] } else { platforms } {
             let mut entry = self.choose(index, wanted)?;
-            for _ in 0..MOST_NESTED_INDEXES {
+            for _ in 0..MAX_NESTED_INDEXES {
                 let manifest = self.manifest(&entry.0.0, entry.1).await?;
                 match &manifest.manifests {
                     Some(nested) => entry = self.choose(nested, wanted)?,
@@ -158,7 +159,7 @@ impl Session<'_> {
         let platforms =
             index.iter().filter_map(|entry| entry.platform.as_ref()).filter(|platform| !platform.is_unknown());
         let mut offered: Vec<String> =
-            platforms.take(MOST_OFFERED_PLATFORMS).map(|platform| self.clean(&platform.to_string())).collect();
+            platforms.take(MAX_OFFERED_PLATFORMS).map(|platform| self.clean(&platform.to_string())).collect();
         offered.sort();
         offered.dedup();
         offered

@@ -2,10 +2,10 @@
 
 use reqwest::{Method, StatusCode};
 
-use super::outcome::{Fault, FaultKind, Repository};
 use super::session::{Session, content_type};
 use super::{limits, wire};
-use crate::tags::Shortlist;
+use crate::model::replay::{Fault, FaultKind, Repository};
+use crate::model::tags::Shortlist;
 
 impl Session<'_> {
     pub async fn not_found(&mut self, target: &str) -> Fault {

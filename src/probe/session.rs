@@ -10,13 +10,13 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use url::Url;
 
-use super::outcome::{Fault, FaultKind, Reply, Step};
 use super::transport::{self, Failed, Transport, authority};
 use super::{limits, wire};
-use crate::credentials::Login;
-use crate::endpoints::{Dialect, Endpoint};
-use crate::platform::Platform;
-use crate::sync::{FairLimit, Place};
+use crate::model::credentials::Login;
+use crate::model::platform::Platform;
+use crate::model::replay::{Fault, FaultKind, Reply, Step};
+use crate::node_config::{Dialect, Endpoint};
+use crate::support::sync::{FairLimit, Place};
 use crate::text;
 
 const MANIFEST_TYPES: &str = "application/vnd.docker.distribution.manifest.v2+json, \

@@ -1,15 +1,17 @@
 //! How a probe behaves towards registries, against small servers on loopback.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::sync::Lock;
+use crate::model::reference::Reference;
+use crate::model::replay::Repository;
 
 const BASIC: [(&str, &str); 1] = [("www-authenticate", "Basic realm=\"r\"")];
 
@@ -26,7 +28,7 @@ async fn serve(address: &str, answer: impl Fn(&str, &str) -> Response + Clone + 
     let seen = server.seen.clone();
     let handler = async move |request: Request| {
         let authorization = request.headers().get("authorization").map_or("", |value| value.to_str().unwrap());
-        seen.locked().push((request.method().to_string(), request.uri().path().to_owned(), authorization.to_owned()));
+        seen.lock().push((request.method().to_string(), request.uri().path().to_owned(), authorization.to_owned()));
         answer(request.uri().path(), authorization)
     };
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
@@ -65,14 +67,14 @@ async fn replay(prober: &Prober, route: &Route, logins: &[Login]) -> Option<Faul
 async fn an_image_that_is_there_costs_one_head_and_no_login() {
     let server = serve("127.0.0.1", |_, _| ().into_response()).await;
     assert_eq!(replay(&prober(&[]), &route(&server, "app"), &[login("pw")]).await, None);
-    assert_eq!(*server.seen.locked(), [("HEAD".into(), "/v2/app/manifests/1".into(), String::new())]);
+    assert_eq!(*server.seen.lock(), [("HEAD".into(), "/v2/app/manifests/1".into(), String::new())]);
 }
 
 #[tokio::test]
 async fn a_rejected_login_is_sent_again_only_once_it_has_changed() {
     let server = serve("127.0.0.1", |_, _| (StatusCode::UNAUTHORIZED, BASIC).into_response()).await;
     let (prober, logins_sent) =
-        (prober(&[]), || server.seen.locked().iter().filter(|(_, _, sent)| !sent.is_empty()).count());
+        (prober(&[]), || server.seen.lock().iter().filter(|(_, _, sent)| !sent.is_empty()).count());
     assert!(matches!(
         replay(&prober, &route(&server, "app"), &[login("old")]).await,
         Some(FaultKind::LoginRejected(_))
@@ -130,7 +132,7 @@ async fn retry_after_holds_for_its_repository_alone() {
             Some(FaultKind::Status(Reply { status: 429, .. }))
         ));
     }
-    assert_eq!(server.seen.locked().len(), 2);
+    assert_eq!(server.seen.lock().len(), 2);
 }
 
 #[tokio::test]
@@ -145,7 +147,7 @@ async fn a_redirect_takes_no_credential_along_and_is_guarded() {
     assert_eq!(replay(&prober(&[]), &route(&server, "app"), &[login("pw")]).await, None);
     let guarded = replay(&prober(&["127.0.0.2/32"]), &route(&server, "app"), &[login("pw")]).await;
     assert!(matches!(guarded, Some(FaultKind::Guarded(_))));
-    assert_eq!(*elsewhere.seen.locked(), [("HEAD".into(), "/manifest".into(), String::new())]);
+    assert_eq!(*elsewhere.seen.lock(), [("HEAD".into(), "/manifest".into(), String::new())]);
 }
 
 #[tokio::test]

@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Context;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -15,12 +16,12 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
-use super::outcome::{Certificate, CertificateProblem, FaultKind};
-use crate::endpoints::ClientIdentity;
-use crate::sync::Lock;
-use crate::{net, text};
+use crate::model::replay::{Certificate, CertificateProblem, FaultKind};
+use crate::node_config::ClientIdentity;
+use crate::support::net;
+use crate::text;
 
-const MOST_NAMES: usize = 8;
+const MAX_NAMES: usize = 8;
 const NAME_BYTES: usize = 100;
 
 pub type Roots = Arc<Vec<CertificateDer<'static>>>;
@@ -65,7 +66,7 @@ impl Judge {
 
     /// The judgement on the latest handshake, if one got as far as a certificate.
     pub fn take(&self) -> Option<Result<Certificate, FaultKind>> {
-        self.last.locked().take()
+        self.last.lock().take()
     }
 
     /// Dates, then name, then issuer.
@@ -129,7 +130,7 @@ fn describe(der: &CertificateDer) -> Option<Certificate> {
     Some(Certificate {
         issuer: text::clean(&certificate.issuer().to_string(), NAME_BYTES),
         self_signed: certificate.issuer() == certificate.subject(),
-        names: names.take(MOST_NAMES).collect(),
+        names: names.take(MAX_NAMES).collect(),
         not_before: Timestamp::from_second(certificate.validity().not_before.timestamp()).unwrap_or(Timestamp::MAX),
         not_after: Timestamp::from_second(certificate.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
     })
@@ -146,7 +147,7 @@ impl ServerCertVerifier for Judge {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let judgement = self.judge(leaf, intermediates, name, now);
         let accepted = judgement.is_ok();
-        *self.last.locked() = Some(judgement);
+        *self.last.lock() = Some(judgement);
         accepted.then(ServerCertVerified::assertion).ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
 

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, Request, Response, redirect};
 use tokio::net::{TcpStream, lookup_host};
@@ -14,10 +15,9 @@ use url::{Host, Url};
 
 use super::guard::{self, Guard};
 use super::limits;
-use super::outcome::{FaultKind, Step};
 use super::tls::{Judge, Roots};
-use crate::endpoints::{Endpoint, Proxy};
-use crate::sync::Lock;
+use crate::model::replay::{FaultKind, Step};
+use crate::node_config::{Endpoint, Proxy};
 use crate::text;
 
 const USER_AGENT: &str = concat!("pulldoctor/", env!("CARGO_PKG_VERSION"));
@@ -51,7 +51,7 @@ struct Vetted(Arc<Mutex<Hosts>>);
 
 impl Resolve for Vetted {
     fn resolve(&self, name: Name) -> Resolving {
-        let addresses = self.0.locked().get(name.as_str()).cloned().unwrap_or_default();
+        let addresses = self.0.lock().get(name.as_str()).cloned().unwrap_or_default();
         Box::pin(async { Ok(Box::new(addresses.into_iter().map(|address| SocketAddr::new(address, 0))) as Addrs) })
     }
 }
@@ -153,7 +153,7 @@ impl<'a> Transport<'a> {
         match url.host()? {
             Host::Ipv4(address) => Some(vec![address.into()]),
             Host::Ipv6(address) => Some(vec![address.into()]),
-            Host::Domain(name) => self.vetted.0.locked().get(name).cloned(),
+            Host::Domain(name) => self.vetted.0.lock().get(name).cloned(),
         }
     }
 
@@ -175,7 +175,7 @@ impl<'a> Transport<'a> {
                 Err(_) => return Err(FaultKind::Dns { no_such_host: false }),
             },
         };
-        self.vetted.0.locked().insert(name.to_owned(), addresses.clone());
+        self.vetted.0.lock().insert(name.to_owned(), addresses.clone());
         Ok(addresses)
     }
 

@@ -3,8 +3,8 @@
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::limits;
-use crate::reference::Reference;
-use crate::sync::PerKeyLimit;
+use crate::model::reference::Reference;
+use crate::support::sync::PerKeyLimit;
 
 pub struct Turns {
     at_registry: PerKeyLimit,

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::limits;
-use super::outcome::Reply;
-use crate::platform::Platform;
+use crate::model::platform::Platform;
+use crate::model::replay::Reply;
 
 #[derive(Debug, PartialEq)]
 pub enum Challenge {

@@ -2,7 +2,7 @@
 
 use crate::program::Home;
 
-const DESCRIBE: &str = include_str!("../../src/paste/samples/describe.txt");
+const DESCRIBE: &str = include_str!("../../src/cli/paste/samples/describe.txt");
 
 #[test]
 fn a_file_and_standard_input_give_the_same() {

@@ -6,7 +6,7 @@ use std::{fs, io};
 use anyhow::{Context, ensure};
 
 use crate::cli::input;
-use crate::manifests::{self, Manifests};
+use crate::cli::manifests::{self, Manifests};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 

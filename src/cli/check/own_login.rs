@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 
-use crate::credentials::Login;
-use crate::reference::Reference;
+use crate::model::credentials::Login;
+use crate::model::reference::Reference;
 
 /// Long enough to unlock a keychain.
 const HELPER_DEADLINE: Duration = Duration::from_secs(20);

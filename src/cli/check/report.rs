@@ -9,9 +9,9 @@ use serde::Serialize;
 use crate::api::{PullDiagnosisStatus, Workload};
 use crate::cli::describe::{self, count};
 use crate::cli::page::{BAD, DIM, DOUBTFUL, GOOD, PLAIN, Page};
-use crate::evidence::Subject;
+use crate::model::evidence::Subject;
+use crate::model::verdict::{Confidence, Verdict};
 use crate::text;
-use crate::verdict::{Confidence, Verdict};
 
 const MARK_WIDTH: usize = 12;
 

@@ -12,9 +12,10 @@ use super::{Diagnosis, Key};
 use crate::api::PullDiagnosis;
 use crate::cli::connection::reason;
 use crate::cli::output;
+use crate::cluster::{Failure, visit, with_deadline};
 use crate::controller::LEASE_ANNOTATION;
-use crate::gather::{Failure, visit, within};
-use crate::{diagnose, flags};
+use crate::diagnose;
+use crate::support::flags;
 
 /// How far this machine's clock may be ahead of the controller's.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
@@ -59,7 +60,7 @@ async fn controller(client: &Client, lease: &str) -> Controller {
     let names =
         flags::namespaced_name(lease).and_then(|(namespace, name)| Ok((flags::name(&namespace)?, flags::name(&name)?)));
     let Ok((namespace, name)) = names else { return Controller::Unknown };
-    match within(Api::<Lease>::namespaced(client.clone(), &namespace).get_opt(&name)).await {
+    match with_deadline(Api::<Lease>::namespaced(client.clone(), &namespace).get_opt(&name)).await {
         Ok(lease) if lease.as_ref().is_some_and(|lease| is_held(lease, Timestamp::now())) => Controller::Running,
         Ok(_) => Controller::Stopped,
         Err(_) => Controller::Unknown,

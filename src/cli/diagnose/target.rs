@@ -9,8 +9,8 @@ use kube::{Resource, ResourceExt};
 
 use crate::api::PullDiagnosis;
 use crate::cli::connection::{self, reason};
-use crate::flags;
-use crate::gather::{Cluster, Pod, visit, within};
+use crate::cluster::{Cluster, Pod, visit, with_deadline};
+use crate::support::flags;
 
 const POD: &str = "pod";
 const DIAGNOSIS: &str = "pulldiagnosis";
@@ -98,7 +98,7 @@ pub async fn pods(cluster: &Cluster, namespace: Option<&str>, target: Option<&Ta
         (Some(target), _) if target.has_kind(DIAGNOSIS) => return Ok(Vec::new()),
         (Some(target), Some(namespace)) if target.has_kind(POD) => {
             let pods = kube::Api::<Pod>::namespaced(cluster.client.clone(), namespace);
-            let pod = within(pods.get_opt(&target.name)).await;
+            let pod = with_deadline(pods.get_opt(&target.name)).await;
             return pod.map(Vec::from_iter).map_err(|error| unread(&error));
         }
         _ => {}

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use regex::Regex;
 
-use crate::cause::{Cause, FixIn};
 use crate::diagnose::case::Case;
 use crate::diagnose::replays::Replays;
 use crate::diagnose::wording;
-use crate::probe::{CertificateProblem, FaultKind, Step};
+use crate::model::cause::{Cause, FixIn};
+use crate::model::replay::{CertificateProblem, FaultKind, Step};
+use crate::model::verdict::{Scope, Verdict, advice};
 use crate::text;
-use crate::verdict::{Scope, Verdict, advice};
 
 /// An error may be as old as its event, so a clock in it must be off by more than this to count.
 const OLDEST_ERROR_SECONDS: i64 = 2 * 3600;

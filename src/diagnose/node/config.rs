@@ -1,12 +1,12 @@
 //! Files of the node that explain a failure, and those that could not be read.
 
-use crate::cause::{Category, Cause};
 use crate::diagnose::case::Case;
 use crate::diagnose::fault;
 use crate::diagnose::replays::{Asked, depends_on_position};
-use crate::endpoints::{Concern, ConfigFinding, Effect};
-use crate::probe::Step;
-use crate::verdict::{Verdict, advice};
+use crate::model::cause::{Category, Cause};
+use crate::model::node_report::{Concern, ConfigFinding, Effect};
+use crate::model::replay::Step;
+use crate::model::verdict::{Verdict, advice};
 
 pub fn invalid(case: &Case, node: Asked) -> Option<Verdict> {
     let (config, error) = (&node.replay.config, case.error_cause()?);

@@ -1,10 +1,10 @@
 //! Registries on a node's loopback, which only that node can reach.
 
-use crate::cause::{Category, Cause, FixIn, Retry};
 use crate::diagnose::case::Case;
-use crate::reference::{Reference, split_host_port};
-use crate::symptom::{Stage, Symptom};
-use crate::verdict::{Verdict, advice};
+use crate::model::cause::{Category, Cause, FixIn, Retry};
+use crate::model::reference::{Reference, split_host_port};
+use crate::model::symptom::{Stage, Symptom};
+use crate::model::verdict::{Verdict, advice};
 
 /// The error's cause, given what we know of where the node sent its request.
 pub fn reread(case: &Case, symptom: &Symptom) -> Cause {

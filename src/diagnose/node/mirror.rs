@@ -1,9 +1,9 @@
 //! Rule 3: the summary names the mirror, and the file that put it there.
 
-use crate::cause::{Category, FixIn};
 use crate::diagnose::replays::Reproduction;
-use crate::probe::FaultKind;
-use crate::verdict::{Verdict, advice};
+use crate::model::cause::{Category, FixIn};
+use crate::model::replay::FaultKind;
+use crate::model::verdict::{Verdict, advice};
 
 pub fn blame_mirror(found: &Reproduction, verdict: &mut Verdict) {
     let mirror = found.attempt.host();

@@ -1,13 +1,13 @@
 //! What the node's agent saw beside the cause, or why it wasn't asked.
 
 use super::config;
-use crate::cause::{Category, Cause};
 use crate::diagnose::case::Case;
 use crate::diagnose::replays::{Replays, depends_on_position};
-use crate::endpoints::Effect;
-use crate::evidence::{Agent, Position};
-use crate::reference::Reference;
-use crate::verdict::Verdict;
+use crate::model::cause::{Category, Cause};
+use crate::model::evidence::{Agent, Position};
+use crate::model::node_report::Effect;
+use crate::model::reference::Reference;
+use crate::model::verdict::Verdict;
 
 pub fn add_notes(case: &Case, replays: &Replays, verdict: &mut Verdict) {
     let node_name = case.evidence.node.as_ref().map_or("the node", |node| &node.name);

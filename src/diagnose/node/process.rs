@@ -2,11 +2,11 @@
 
 use jiff::SignedDuration;
 
-use crate::cause::{Category, Cause, FixIn};
 use crate::diagnose::case::Case;
 use crate::diagnose::replays::{Asked, Replays, got_an_answer};
-use crate::endpoints::{Concern, Edit};
-use crate::verdict::{Verdict, advice};
+use crate::model::cause::{Category, Cause, FixIn};
+use crate::model::node_report::{Concern, Edit};
+use crate::model::verdict::{Verdict, advice};
 
 /// An edit that made the replay pass is no older than the last probe and a recovery together.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);

@@ -1,11 +1,11 @@
 //! Compares the failing node with the other positions.
 
-use crate::cause::{Category, Cause, FixIn};
 use crate::diagnose::case::Case;
 use crate::diagnose::replays::{Asked, Replays, depends_on_position};
-use crate::evidence::{Position, Vantage};
-use crate::probe::{Depth, FaultKind, Step};
-use crate::verdict::{Scope, Verdict};
+use crate::model::cause::{Category, Cause, FixIn};
+use crate::model::evidence::{Position, Vantage};
+use crate::model::replay::{Depth, FaultKind, Step};
+use crate::model::verdict::{Scope, Verdict};
 
 pub fn set_scope<'a>(case: &Case<'a>, replays: &mut Replays<'a>, verdict: &mut Verdict) {
     if verdict.scope != Scope::Unknown || case.evidence.here.is_none() || case.evidence.symptom.is_none() {

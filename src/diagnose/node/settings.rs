@@ -1,11 +1,11 @@
 //! The setting that makes a node trust a CA or use another scheme, as its own runtime spells it.
 
-use crate::cause::Cause;
 use crate::diagnose::case::Case;
 use crate::diagnose::replays::{Asked, Replays};
-use crate::endpoints::{Kind, Runtime};
-use crate::reference::split_host_port;
-use crate::verdict::{Scope, Verdict, advice};
+use crate::model::cause::Cause;
+use crate::model::reference::split_host_port;
+use crate::model::runtime::{Kind, Runtime};
+use crate::model::verdict::{Scope, Verdict, advice};
 
 const USUAL_ROOT: &str = "/etc/containerd/certs.d";
 

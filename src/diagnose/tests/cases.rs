@@ -1,11 +1,11 @@
 //! Five failures from the field, each of which misled the people who met it.
 
 use super::*;
-use crate::cause::Cause::*;
-use crate::cause::{FixIn, Retry};
-use crate::evidence::{NodePortService, Unlisted};
-use crate::paste;
-use crate::verdict::Confidence::{Confirmed, Likely};
+use crate::cli::paste;
+use crate::model::cause::Cause::*;
+use crate::model::cause::{FixIn, Retry};
+use crate::model::evidence::{NodePortService, Unlisted};
+use crate::model::verdict::Confidence::{Confirmed, Likely};
 
 fn unlisted(account_secrets: &[&str], secrets: Vec<PullSecret>) -> impl Fn(&Question) -> Option<Answer> {
     let unlisted = Unlisted { account_secrets: account_secrets.iter().map(|&name| name.to_owned()).collect(), secrets };

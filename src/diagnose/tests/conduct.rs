@@ -1,7 +1,7 @@
 //! Where credentials go, and what a suggested command may touch.
 
 use super::*;
-use crate::evidence::Unlisted;
+use crate::model::evidence::Unlisted;
 
 /// The verdict where the namespace has a working Secret that the pod doesn't list.
 fn with_spare_secret(evidence: Evidence, key: &str, is_accounts: bool) -> Verdict {

@@ -1,7 +1,7 @@
 //! What the test cluster's nodes can't show: other runtimes, and facts that it doesn't produce.
 
 use super::*;
-use crate::endpoints::{Concern, ConfigFinding, Effect};
+use crate::model::node_report::{Concern, ConfigFinding, Effect};
 
 fn on_runtime(runtime: &str, evidence: Evidence) -> Evidence {
     Evidence { node: Some(Node { name: "node1".into(), runtime: runtime.into(), ..Node::default() }), ..evidence }

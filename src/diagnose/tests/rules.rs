@@ -4,13 +4,13 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::*;
-use crate::cause::Cause::*;
-use crate::cause::{FixIn, Retry};
-use crate::endpoints::{Concern, ConfigFinding, Effect};
-use crate::evidence::Unlisted;
-use crate::probe::{Certificate, CertificateProblem};
-use crate::verdict::Confidence::{Confirmed, Likely};
-use crate::verdict::Scope;
+use crate::model::cause::Cause::*;
+use crate::model::cause::{FixIn, Retry};
+use crate::model::evidence::Unlisted;
+use crate::model::node_report::{Concern, ConfigFinding, Effect};
+use crate::model::replay::{Certificate, CertificateProblem};
+use crate::model::verdict::Confidence::{Confirmed, Likely};
+use crate::model::verdict::Scope;
 
 const ECR: &str = "123456789012.dkr.ecr.eu-west-1.amazonaws.com";
 

@@ -1,0 +1,195 @@
+//! The platforms that a pod could land on, by its node selector, node affinity and tolerations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint};
+use serde::Deserialize;
+
+use crate::model::platform::Platform;
+
+const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
+const ARCHITECTURE_LABELS: [&str; 2] = ["kubernetes.io/arch", "beta.kubernetes.io/arch"];
+/// These come and go with a node's state, so they keep no pod off it for good.
+const PASSING_TAINTS: &str = "node.kubernetes.io/";
+
+/// The fields of a pod's spec that choose its node.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub node_name: Option<String>,
+    node_selector: BTreeMap<String, String>,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeAffinity {
+    required_during_scheduling_ignored_during_execution: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    metadata: NodeMetadata,
+    spec: NodeSpec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeMetadata {
+    name: String,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    taints: Vec<Taint>,
+}
+
+impl Placement {
+    /// The platforms of the nodes that would take the pod. If none would, the one that its selector names.
+    pub fn platforms(&self, nodes: &[Node]) -> Vec<Platform> {
+        let takers = nodes.iter().filter(|node| self.fits(node));
+        let platforms: BTreeSet<Platform> = takers.filter_map(|node| platform(&node.metadata.labels)).collect();
+        if platforms.is_empty() { Vec::from_iter(platform(&self.node_selector)) } else { Vec::from_iter(platforms) }
+    }
+
+    /// Those of `given` that the pod doesn't rule out. Nothing is known of their nodes' other labels.
+    pub fn among(&self, given: &[Platform]) -> Vec<Platform> {
+        let allows = |platform: &&Platform| {
+            let label = |key: &str| match key {
+                _ if OS_LABELS.contains(&key) => Some(&platform.os),
+                _ => ARCHITECTURE_LABELS.contains(&key).then_some(&platform.architecture),
+            };
+            self.node_selector.iter().all(|(key, wanted)| label(key).is_none_or(|value| value == wanted))
+                && self.any_term(|term| {
+                    let mut rules = term.match_expressions.iter().flatten();
+                    rules.all(|rule| label(&rule.key).is_none_or(|value| holds(rule, Some(value))))
+                })
+        };
+        let allowed: Vec<Platform> = given.iter().filter(allows).cloned().collect();
+        if allowed.is_empty() { self.platforms(&[]) } else { allowed }
+    }
+
+    fn fits(&self, node: &Node) -> bool {
+        let NodeMetadata { name, labels } = &node.metadata;
+        if let Some(chosen) = self.node_name.as_ref().filter(|chosen| !chosen.is_empty()) {
+            return chosen == name;
+        }
+        let repels = |taint: &Taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with(PASSING_TAINTS);
+        self.node_selector.iter().all(|(key, wanted)| labels.get(key) == Some(wanted))
+            && node
+                .spec
+                .taints
+                .iter()
+                .all(|taint| !repels(taint) || self.tolerations.iter().any(|own| own.covers(taint)))
+            && self.any_term(|term| {
+                term.match_expressions.iter().flatten().all(|rule| holds(rule, labels.get(&rule.key)))
+                    && term.match_fields.iter().flatten().all(|rule| holds(rule, Some(name)))
+            })
+    }
+
+    fn any_term(&self, matches: impl Fn(&NodeSelectorTerm) -> bool) -> bool {
+        let required = &self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        required.as_ref().is_none_or(|required| required.node_selector_terms.iter().any(matches))
+    }
+}
+
+impl Toleration {
+    fn covers(&self, taint: &Taint) -> bool {
+        (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && (self.operator == "Exists" || self.value == taint.value.as_deref().unwrap_or_default())
+    }
+}
+
+fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = rule.values.as_deref().unwrap_or_default();
+    let number = |text: Option<&String>| text?.parse::<i64>().ok();
+    let numbers = number(value).zip(number(values.first()));
+    match rule.operator.as_str() {
+        "In" => value.is_some_and(|value| values.contains(value)),
+        "NotIn" => value.is_none_or(|value| !values.contains(value)),
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => numbers.is_some_and(|(value, bound)| value > bound),
+        "Lt" => numbers.is_some_and(|(value, bound)| value < bound),
+        _ => false,
+    }
+}
+
+fn platform(labels: &BTreeMap<String, String>) -> Option<Platform> {
+    let find = |keys: [&str; 2]| keys.into_iter().find_map(|key| labels.get(key)).map(String::as_str);
+    Some(Platform::new(find(OS_LABELS).unwrap_or("linux"), find(ARCHITECTURE_LABELS)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn names(platforms: Vec<Platform>) -> String {
+        platforms.iter().map(|platform| &*platform.architecture).collect::<Vec<_>>().join(" ")
+    }
+
+    fn requiring(key: &str, operator: &str, value: &str) -> Value {
+        let terms = json!([{"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}]);
+        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+    }
+
+    #[test]
+    fn a_pod_needs_the_platforms_of_the_nodes_that_would_take_it() {
+        let node = |architecture: &str, cores: &str, taint: &str| -> Node {
+            let metadata =
+                json!({"name": architecture, "labels": {"kubernetes.io/arch": architecture, "cores": cores}});
+            let taints = json!([{"key": taint, "effect": "NoSchedule"}]);
+            serde_json::from_value(json!({"metadata": metadata, "spec": {"taints": taints}})).unwrap()
+        };
+        let cordoned = "node.kubernetes.io/unschedulable";
+        let nodes = [node("amd64", "4", cordoned), node("arm64", "16", cordoned), node("s390x", "2", "mainframe")];
+        for (spec, expected) in [
+            (json!({}), "amd64 arm64"),
+            (json!({"nodeSelector": {"cores": "4"}}), "amd64"),
+            (json!({"tolerations": [{"key": "mainframe", "operator": "Exists"}]}), "amd64 arm64 s390x"),
+            (json!({"tolerations": [{"key": "mainframe", "effect": "NoExecute"}]}), "amd64 arm64"),
+            (json!({"nodeName": "s390x"}), "s390x"),
+            (requiring("cores", "Gt", "8"), "arm64"),
+            (requiring("kubernetes.io/arch", "NotIn", "arm64"), "amd64"),
+            (json!({"nodeSelector": {"kubernetes.io/arch": "riscv64"}}), "riscv64"),
+            (json!({"nodeSelector": {"pool": "scaled-to-zero"}}), ""),
+        ] {
+            assert_eq!(names(Placement::deserialize(&spec).unwrap().platforms(&nodes)), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn given_platforms_are_narrowed_only_by_rules_about_platforms() {
+        let given = [Platform::new("linux", "amd64"), Platform::new("linux", "arm64")];
+        for (spec, expected) in [
+            (json!({"nodeSelector": {"pool": "a"}}), "amd64 arm64"),
+            (json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}}), "arm64"),
+            (requiring("kubernetes.io/arch", "In", "amd64"), "amd64"),
+            (requiring("zone", "In", "a"), "amd64 arm64"),
+        ] {
+            assert_eq!(names(Placement::deserialize(&spec).unwrap().among(&given)), expected, "{spec}");
+        }
+    }
+}

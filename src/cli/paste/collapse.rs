@@ -1,0 +1,122 @@
+//! Collapses repeated sightings into one finding per image and cause.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::{Finding, MAX_NAME_BYTES, Sighting};
+use crate::model::cause::Cause;
+use crate::model::reference::Reference;
+use crate::model::symptom::Symptom;
+use crate::text;
+
+const MAX_SECRETS: usize = 32;
+
+/// A pod's name, or `None` where the text doesn't give it.
+type PodName = Option<String>;
+
+struct Group {
+    image: Option<String>,
+    symptom: Symptom,
+    namespaces: BTreeSet<String>,
+    pods: BTreeSet<PodName>,
+    containers: BTreeSet<String>,
+}
+
+pub fn findings(sightings: Vec<Sighting>) -> Vec<Finding> {
+    let (warnings, failures): (Vec<_>, Vec<_>) =
+        sightings.into_iter().partition(|sighting| sighting.symptom.cause == Cause::PullSecretNotFound);
+    let mut secrets: HashMap<PodName, BTreeSet<String>> = HashMap::new();
+    for warning in &warnings {
+        secrets.entry(clean(&warning.place.pod)).or_default().extend(warning.missing_secrets.iter().cloned());
+    }
+    let mut groups = group(failures);
+
+    // A warning whose pod shows no failure is all that is known about that pod.
+    let failing: HashSet<PodName> = groups.iter().flat_map(|group| group.pods.iter().cloned()).collect();
+    let lone = warnings.into_iter().filter(|warning| !failing.contains(&clean(&warning.place.pod)));
+    groups.extend(group(lone.collect()));
+    groups.sort_by_key(|group| match group.symptom.cause {
+        Cause::Unknown => 3,
+        Cause::PullSecretNotFound => 2,
+        _ => u8::from(group.image.is_none()),
+    });
+    groups.into_iter().map(|group| group.into_finding(&secrets)).collect()
+}
+
+fn group(mut sightings: Vec<Sighting>) -> Vec<Group> {
+    for Sighting { symptom, place, .. } in &mut sightings {
+        // With an image volume, the message names another image than the container's.
+        let is_same = |own: &String| symptom.image.as_deref().is_none_or(|named| canonical(named) == canonical(own));
+        place.image = clean(&place.image).filter(is_same).or_else(|| symptom.image.clone());
+    }
+    // Those that say most come first, so that the others find a group to join.
+    sightings.sort_by_key(|Sighting { symptom, place, .. }| {
+        (place.image.is_none(), symptom.cause == Cause::Unknown, symptom.text.is_empty())
+    });
+    let mut groups: Vec<Group> = Vec::new();
+    let mut index: HashMap<Key, usize> = HashMap::new();
+    for Sighting { symptom, place, .. } in sightings {
+        let (cause, pod) = (symptom.cause, clean(&place.pod));
+        let image = place.image.as_deref().map(canonical);
+        let known = Some(cause).filter(|cause| *cause != Cause::Unknown);
+        let own_key = image.clone().map_or(Key::Pod(pod.clone(), known), |image| Key::Image(image, known));
+        let found = index.get(&own_key).or_else(|| image.is_none().then(|| index.get(&Key::NoImage(cause))).flatten());
+        let at = found.copied().unwrap_or(groups.len());
+        if at == groups.len() {
+            let (namespaces, pods, containers) = Default::default();
+            groups.push(Group { image: place.image.clone(), symptom, namespaces, pods, containers });
+        }
+        let group = &mut groups[at];
+        if group.image.is_none() {
+            index.entry(Key::NoImage(group.symptom.cause)).or_insert(at);
+        }
+        for cause in [known, None] {
+            let keys = [Key::Pod(pod.clone(), cause), Key::Pod(None, cause)];
+            for key in keys.into_iter().chain(image.clone().map(|image| Key::Image(image, cause))) {
+                index.entry(key).or_insert(at);
+            }
+        }
+        // "Error: ErrImagePull" may be about another of the pod's containers.
+        if image.is_some() == group.image.is_some() {
+            group.containers.extend(clean(&place.container));
+        }
+        // Kubelet names the image as the pod does, and the runtime spells it out.
+        if place.image.as_ref().zip(group.image.as_ref()).is_some_and(|(new, old)| new.len() < old.len()) {
+            group.image = place.image;
+        }
+        group.namespaces.extend(clean(&place.namespace));
+        group.pods.insert(pod);
+    }
+    groups
+}
+
+/// How a sighting finds its group. A cause of `None` stands for any, and so does a pod of `None`.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Image(String, Option<Cause>),
+    Pod(PodName, Option<Cause>),
+    NoImage(Cause),
+}
+
+/// The same for every spelling of an image.
+fn canonical(image: &str) -> String {
+    Reference::parse(image).map_or_else(|_| image.into(), |image| format!("{} {}", image.name(), image.target()))
+}
+
+fn clean(name: &Option<String>) -> Option<String> {
+    name.as_deref().map(|name| text::clean(name, MAX_NAME_BYTES)).filter(|name| !name.is_empty())
+}
+
+impl Group {
+    fn into_finding(mut self, secrets: &HashMap<PodName, BTreeSet<String>>) -> Finding {
+        let of_pods = self.pods.iter().filter_map(|pod| secrets.get(pod));
+        let missing: BTreeSet<&String> = of_pods.flat_map(|names| names.iter().take(MAX_SECRETS)).collect();
+        Finding {
+            image: self.image,
+            symptom: self.symptom,
+            missing_secrets: missing.into_iter().take(MAX_SECRETS).cloned().collect(),
+            namespace: self.namespaces.pop_first().filter(|_| self.namespaces.is_empty()),
+            pods: self.pods.into_iter().flatten().collect(),
+            containers: self.containers.into_iter().collect(),
+        }
+    }
+}

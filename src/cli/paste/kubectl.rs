@@ -1,0 +1,118 @@
+//! Reads kubectl's output for people: `describe pod`, `get pods`, `get events` and `events`.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::entries::{AGE, EVENT};
+use super::{Place, Sighting, bounded};
+use crate::model::symptom::Symptom;
+use crate::text::pattern;
+
+/// What earlier entries said about the ones to come.
+#[derive(Default)]
+pub struct Output {
+    /// The pod and container being described.
+    place: Place,
+    /// Between a description's name and its events, text is the pod's own and reports nothing.
+    in_description: bool,
+    waiting: bool,
+    /// The waiting reason that the last entry gave, if it was a pull failure.
+    reason: Option<String>,
+    has_namespace_column: bool,
+}
+
+impl Output {
+    /// Whether the entry was kubectl's.
+    pub fn read(&mut self, entry: &str, sightings: &mut Vec<Sighting>) -> bool {
+        let reason = self.reason.take();
+        let has_namespace = entry.trim_start().starts_with("NAMESPACE ");
+        if has_namespace || entry.starts_with("NAME ") || entry.starts_with("LAST SEEN") {
+            *self = Output { has_namespace_column: has_namespace, ..Output::default() };
+        }
+        if let Some(sighting) = pod_row(entry) {
+            sightings.push(sighting);
+            // A message pasted right below the row reads as its continuation.
+            return !entry.contains(": ");
+        }
+        self.field(entry, reason, sightings)
+            || self.event_row(entry, sightings)
+            || (self.in_description && entry.starts_with([' ', '\t']))
+    }
+
+    fn field(&mut self, entry: &str, reason: Option<String>, sightings: &mut Vec<Sighting>) -> bool {
+        let Some((key, value)) = entry.split_once(':').map(|(key, value)| (key, value.trim())) else { return false };
+        let word = || value.split_whitespace().next().map(bounded);
+        match (key, key.trim_start()) {
+            ("Name", _) => {
+                *self = Output { place: Place { pod: word(), ..Place::default() }, ..Output::default() };
+            }
+            ("Namespace", _) => self.place.namespace = word(),
+            ("Containers" | "Init Containers" | "Ephemeral Containers", _) => self.in_description = true,
+            ("Events", _) => {
+                self.in_description = false;
+                (self.place.container, self.place.image) = (None, None);
+                return value.is_empty();
+            }
+            (_, "Image") => self.place.image = Some(bounded(value)),
+            (_, "State" | "Last State") => self.waiting = value.starts_with("Waiting"),
+            (_, "Reason") if self.waiting => {
+                let symptom = Symptom::from_waiting(value, "");
+                self.reason = symptom.is_some().then(|| value.into());
+                sightings.extend(symptom.map(|symptom| self.place.saw(symptom)));
+            }
+            (_, "Message") if let Some(reason) = reason => {
+                sightings.pop();
+                sightings.extend(Symptom::from_waiting(&reason, value).map(|symptom| self.place.saw(symptom)));
+            }
+            (_, name) if self.in_description && value.is_empty() && key.len() == name.len() + 2 => {
+                self.place.container = Some(bounded(name));
+            }
+            _ => return false,
+        }
+        // Where line ends were lost, the rest of the description is in this entry.
+        !value.contains("Reason: ")
+    }
+
+    fn event_row(&self, entry: &str, sightings: &mut Vec<Sighting>) -> bool {
+        static ROW: LazyLock<Regex> = LazyLock::new(|| pattern(EVENT));
+        static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"^ *([a-z0-9-]+) +{AGE} ")));
+        static COLUMNS: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(&format!(
+                r"^(?:[ \t|]+|{AGE}[ \t]|\(x[0-9]+ over [^)]*\)|[Pp]od/(?<pod>[a-z0-9.-]+)|spec\.[a-zA-Z]+\{{(?<container>[^}}]*)\}}|kubelet(?:, [^ \t]+)?[ \t])*"
+            ))
+        });
+        static WIDE_TAIL: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"   {AGE} +[0-9]+ +[^ ]+$")));
+        let Some(row) = ROW.captures(entry) else { return false };
+        let rest = &entry[row.get_match().end()..];
+        let Some(columns) = COLUMNS.captures(rest) else { return false };
+        let column = |name| columns.name(name).map(|value| value.as_str().to_owned());
+        let namespace = NAMESPACE.captures(entry).filter(|_| self.has_namespace_column).map(|found| found[1].into());
+        let place = Place {
+            namespace: namespace.or_else(|| self.place.namespace.clone()),
+            pod: column("pod").or_else(|| self.place.pod.clone()),
+            container: column("container"),
+            image: None,
+        };
+        // The wide table has more columns after the message.
+        let message = rest[columns.get_match().end()..].trim_end();
+        let message = WIDE_TAIL.find(message).map_or(message, |tail| &message[..tail.start()]);
+        let sighting = place.saw_event(&row[1], message);
+        // A log's "Warning Something ..." is no row.
+        let is_row = sighting.is_some() || !columns[0].trim().is_empty();
+        sightings.extend(sighting);
+        is_row
+    }
+}
+
+fn pod_row(entry: &str) -> Option<Sighting> {
+    static ROW: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"^ *(?:([a-z0-9-]+) +)?(?:pod/)?([a-z0-9.-]+) +[0-9]+/[0-9]+ +(?:Init:)?([A-Z][A-Za-z]+|[^ ]+(?: [^ ]+)*) ",
+        )
+    });
+    let row = ROW.captures(entry)?;
+    let symptom = Symptom::from_waiting(&row[3], "")?;
+    let namespace = row.get(1).map(|namespace| namespace.as_str().into());
+    Some(Place { namespace, pod: Some(row[2].into()), ..Place::default() }.saw(symptom))
+}

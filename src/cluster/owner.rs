@@ -1,0 +1,212 @@
+//! Whose pod it is: the workload that names a diagnosis, and the owner that a fix must change.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde_json::Value;
+
+use super::failure::PodFacts;
+use crate::api::Workload;
+use crate::text;
+
+const HASH_CHARS: usize = 10;
+const NAME_CHARS: usize = 63;
+
+/// What is kept of a Deployment, a Job or their like.
+#[derive(Clone, Debug, Default)]
+pub struct Controller {
+    pub controller: Option<OwnerReference>,
+    pub manager: Option<String>,
+    pub template_secrets: Vec<String>,
+}
+
+/// The path of a built-in workload. pulldoctor has no right to read other kinds.
+pub fn path(namespace: &str, owner: &OwnerReference) -> Option<String> {
+    let is_built_in = matches!(
+        (&*owner.api_version, &*owner.kind),
+        ("apps/v1", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") | ("batch/v1", "Job" | "CronJob")
+    );
+    (is_built_in && text::is_object_name(&owner.name)).then(|| {
+        format!("/apis/{}/namespaces/{namespace}/{}s/{}", owner.api_version, owner.kind.to_lowercase(), owner.name)
+    })
+}
+
+/// With its API group unless it is built in, so that an operator's `StatefulSet` isn't taken for Kubernetes' own.
+pub fn kind(owner: &OwnerReference) -> String {
+    match owner.api_version.split_once('/') {
+        None | Some(("apps" | "batch", _)) => owner.kind.clone(),
+        Some((group, _)) => format!("{}.{group}", owner.kind),
+    }
+}
+
+impl Controller {
+    pub fn read(mut object: Value) -> Self {
+        let spec = &object["spec"];
+        let template = spec.pointer("/jobTemplate/spec").unwrap_or(spec).pointer("/template/spec/imagePullSecrets");
+        let names =
+            template.and_then(Value::as_array).into_iter().flatten().filter_map(|secret| secret["name"].as_str());
+        let template_secrets = names.map(str::to_owned).collect();
+        let metadata: ObjectMeta = object
+            .get_mut("metadata")
+            .and_then(|metadata| serde_json::from_value(metadata.take()).ok())
+            .unwrap_or_default();
+        let controller =
+            metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)).cloned();
+        let operator = controller.as_ref().map(|owner| format!("{} {}", owner.kind, owner.name));
+        Controller { manager: operator.or_else(|| deployer(&metadata)), controller, template_secrets }
+    }
+}
+
+/// The tool that applied the object, outermost first: Argo CD and Flux often drive Helm.
+fn deployer(metadata: &ObjectMeta) -> Option<String> {
+    let get =
+        |map: &Option<BTreeMap<String, String>>, key: &str| map.as_ref()?.get(key).map(|value| text::clean(value, 100));
+    let label = |key, tool: &str| Some(format!("{tool} {}", get(&metadata.labels, key)?));
+    let tracked = get(&metadata.annotations, "argocd.argoproj.io/tracking-id");
+    (tracked.map(|id| format!("Argo CD application {}", id.split(':').next().unwrap_or_default())))
+        .or_else(|| label("argocd.argoproj.io/instance", "Argo CD application"))
+        .or_else(|| label("helm.toolkit.fluxcd.io/name", "Flux HelmRelease"))
+        .or_else(|| label("kustomize.toolkit.fluxcd.io/name", "Flux Kustomization"))
+        .or_else(|| Some(format!("Helm release {}", get(&metadata.annotations, "meta.helm.sh/release-name")?)))
+}
+
+impl PodFacts {
+    /// Whether the pod's controller may have a Deployment or a CronJob above it.
+    pub fn has_middleman(&self) -> bool {
+        self.controller.as_ref().is_some_and(|owner| {
+            matches!((&*owner.api_version, &*owner.kind), ("apps/v1", "ReplicaSet") | ("batch/v1", "Job"))
+        })
+    }
+
+    /// The object whose template the pod came from, given what was read of its middleman (`None` if that is gone).
+    pub fn top_owner(&self, middleman: Option<&Controller>) -> Option<OwnerReference> {
+        let direct = self.controller.as_ref()?;
+        let parent = match middleman {
+            Some(middleman) => middleman.controller.clone(),
+            None => self.deployment_name().map(|name| OwnerReference {
+                kind: "Deployment".to_owned(),
+                name: name.to_owned(),
+                ..direct.clone()
+            }),
+        };
+        let follows = |parent: &OwnerReference| {
+            parent.api_version == direct.api_version
+                && matches!((&*direct.kind, &*parent.kind), ("ReplicaSet", "Deployment") | ("Job", "CronJob"))
+        };
+        Some(parent.filter(follows).unwrap_or_else(|| direct.clone()))
+    }
+
+    /// A Deployment names its ReplicaSets after itself and the hash that it labels their pods with.
+    fn deployment_name(&self) -> Option<&str> {
+        self.controller.as_ref()?.name.strip_suffix(self.template_hash.as_deref()?)?.strip_suffix('-')
+    }
+
+    /// `None` for pods that come and go under new names, which are grouped by image alone.
+    pub fn workload(&self, top_owner: Option<&OwnerReference>) -> Option<Workload> {
+        let owner = top_owner.filter(|owner| owner.kind != "Node" && (owner.kind == "CronJob" || !self.runs_once))?;
+        Some(Workload { api_version: owner.api_version.clone(), kind: owner.kind.clone(), name: owner.name.clone() })
+    }
+
+    /// Whether the pod is this workload's, as far as names can tell without a read.
+    pub fn seems_to_belong_to(&self, workload: Option<&Workload>) -> bool {
+        let top_owner = self.top_owner(None);
+        match (workload, &top_owner) {
+            (Some(workload), Some(job)) if workload.kind == "CronJob" && job.kind == "Job" => {
+                job.name.rsplit_once('-').is_some_and(|(name, _)| name == workload.name)
+            }
+            _ => self.workload(top_owner.as_ref()).as_ref() == workload,
+        }
+    }
+}
+
+/// The name of the diagnosis. It is stored, so it must stay the same from release to release.
+pub fn diagnosis_name(workload: Option<&Workload>, image: &str) -> String {
+    let repository = image.split('@').next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
+    let base = workload.map_or(repository.split(':').next().unwrap_or_default(), |workload| &workload.name);
+    let base = base.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
+    let base: String = base.take(NAME_CHARS - HASH_CHARS - 1).collect();
+    let (group, kind, name) = workload.map_or(("", "", ""), |workload| {
+        (workload.api_version.rsplit_once('/').map_or("", |(group, _)| group), &*workload.kind, &*workload.name)
+    });
+    let base = Some(base.trim_matches('-')).filter(|base| !base.is_empty()).unwrap_or("image");
+    format!("{base}-{}", &text::stable_hash(&[group, kind, name, image])[..HASH_CHARS])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::Pod;
+
+    fn owned_by(api_version: &str, kind: &str, name: &str) -> Value {
+        json!({"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": name, "uid": "u", "controller": true}]})
+    }
+
+    fn workload(mut metadata: Value, restart_policy: &str, middleman: Option<Value>) -> Option<String> {
+        metadata["labels"] = json!({"pod-template-hash": "5d9"});
+        let pod: Pod =
+            serde_json::from_value(json!({"metadata": metadata, "spec": {"restartPolicy": restart_policy}})).unwrap();
+        let (facts, middleman) =
+            (pod.facts(), middleman.map(|metadata| Controller::read(json!({"metadata": metadata}))));
+        facts
+            .workload(facts.top_owner(middleman.as_ref()).as_ref())
+            .map(|workload| format!("{}/{}", workload.kind, workload.name))
+    }
+
+    #[test]
+    fn an_operators_kind_is_told_from_the_built_in_one() {
+        let of = |api_version: &str| {
+            kind(&OwnerReference { api_version: api_version.into(), kind: "Job".into(), ..Default::default() })
+        };
+        assert_eq!([of("batch/v1"), of("batch.volcano.sh/v1alpha1")], ["Job", "Job.batch.volcano.sh"]);
+    }
+
+    #[test]
+    fn only_deployments_and_cron_jobs_are_followed() {
+        let (replica_set, job) =
+            (owned_by("apps/v1", "ReplicaSet", "web-5d9"), owned_by("batch/v1", "Job", "nightly-29"));
+        for (metadata, policy, middleman, expected) in [
+            (replica_set.clone(), "Always", Some(owned_by("apps/v1", "Deployment", "web")), Some("Deployment/web")),
+            (replica_set.clone(), "Always", None, Some("Deployment/web")),
+            (
+                replica_set,
+                "Always",
+                Some(owned_by("argoproj.io/v1alpha1", "Rollout", "web")),
+                Some("ReplicaSet/web-5d9"),
+            ),
+            (job.clone(), "Never", Some(owned_by("batch/v1", "CronJob", "nightly")), Some("CronJob/nightly")),
+            (job, "OnFailure", Some(json!({})), None),
+            (owned_by("tekton.dev/v1", "TaskRun", "build-x"), "Never", None, None),
+            (owned_by("v1", "Node", "node1"), "Always", None, None),
+            (json!({}), "Always", None, None),
+        ] {
+            assert_eq!(workload(metadata, policy, middleman).as_deref(), expected);
+        }
+    }
+
+    #[test]
+    fn the_outermost_deployer_is_named() {
+        let helm = json!({"meta.helm.sh/release-name": "shop"});
+        let manager = |metadata| Controller::read(json!({"metadata": metadata})).manager.unwrap();
+        assert_eq!(manager(json!({"annotations": helm})), "Helm release shop");
+        assert_eq!(
+            manager(json!({"annotations": helm, "labels": {"helm.toolkit.fluxcd.io/name": "f"}})),
+            "Flux HelmRelease f"
+        );
+        assert_eq!(
+            manager(json!({"annotations": {"argocd.argoproj.io/tracking-id": "a:apps/Deployment:n/web"}})),
+            "Argo CD application a"
+        );
+        assert_eq!(manager(owned_by("example.com/v1", "Database", "db")), "Database db");
+    }
+
+    #[test]
+    fn names_are_stable_short_and_valid() {
+        let web = Workload { api_version: "apps/v1".into(), kind: "Deployment".into(), name: "web".into() };
+        assert_eq!(diagnosis_name(Some(&web), "r.test/app:1"), "web-bad928e295");
+        assert_eq!(diagnosis_name(None, "r.test:5000/team/My_App:1"), "my-app-50ef702b14");
+        assert!(diagnosis_name(None, "{{ é }}").starts_with("image-"));
+        assert_eq!(diagnosis_name(Some(&Workload { name: "w".repeat(253), ..web }), "app").len(), 63);
+    }
+}

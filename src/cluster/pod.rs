@@ -1,0 +1,255 @@
+//! Pods and their events, cut down to what a pull concerns. The rest is skipped while it is parsed.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
+use serde::{Deserialize, Deserializer};
+
+use crate::model::symptom::Symptom;
+
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    #[serde(deserialize_with = "lean_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: Option<String>,
+    pub service_account_name: Option<String>,
+    pub restart_policy: Option<String>,
+    pub image_pull_secrets: Vec<Named>,
+    pub init_containers: Vec<Container>,
+    pub containers: Vec<Container>,
+    pub ephemeral_containers: Vec<Container>,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub image_pull_policy: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Volume {
+    pub name: String,
+    pub image: Option<ImageSource>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ImageSource {
+    pub reference: String,
+    pub pull_policy: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: String,
+    pub conditions: Vec<Condition>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub ephemeral_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerStatus {
+    pub name: String,
+    pub state: State,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub waiting: Option<Waiting>,
+    pub running: Option<Started>,
+    pub terminated: Option<Started>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Started {
+    pub started_at: Option<Timestamp>,
+}
+
+/// A core/v1 Event about a pod.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodEvent {
+    #[serde(deserialize_with = "lean_metadata")]
+    pub metadata: ObjectMeta,
+    pub involved_object: Involved,
+    pub reason: String,
+    pub message: String,
+    pub last_timestamp: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Involved {
+    pub name: String,
+    pub uid: String,
+    pub field_path: String,
+}
+
+impl Spec {
+    /// Whether everything that uses the image has the pull policy `Never`.
+    pub fn never_pulls(&self, image: &str) -> bool {
+        let containers = self.init_containers.iter().chain(&self.containers).chain(&self.ephemeral_containers);
+        let volumes = self.volumes.iter().flat_map(|volume| &volume.image);
+        containers
+            .map(|container| (&container.image, &container.image_pull_policy))
+            .chain(volumes.map(|source| (&source.reference, &source.pull_policy)))
+            .all(|(used, policy)| used != image || policy == "Never")
+    }
+
+    /// Kubelet skips empty names.
+    pub fn secret_names(&self) -> Vec<String> {
+        let mut names: Vec<String> = Vec::new();
+        for secret in self.image_pull_secrets.iter().filter(|secret| !secret.name.is_empty()) {
+            if !names.contains(&secret.name) {
+                names.push(secret.name.clone());
+            }
+        }
+        names
+    }
+}
+
+impl Pod {
+    /// The UID that the pod's events carry, which for a static pod is its hash.
+    pub fn event_uid(&self) -> &str {
+        let hash = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(MIRROR));
+        hash.or(self.metadata.uid.as_ref()).map_or("", String::as_str)
+    }
+
+    /// Whether kubelet has stopped trying to run it.
+    pub fn is_over(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() || matches!(&*self.status.phase, "Succeeded" | "Failed")
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let status = &self.status;
+        status
+            .init_container_statuses
+            .iter()
+            .chain(&status.container_statuses)
+            .chain(&status.ephemeral_container_statuses)
+    }
+}
+
+impl PodEvent {
+    pub fn symptom(&self) -> Option<Symptom> {
+        Symptom::from_event(&self.reason, &self.message)
+    }
+
+    /// From `spec.containers{NAME}`. A combined event mixes containers, so its path means nothing.
+    pub fn container(&self) -> Option<&str> {
+        let name = self.involved_object.field_path.split_once('{')?.1.strip_suffix('}');
+        name.filter(|_| !self.message.starts_with("(combined"))
+    }
+}
+
+fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Lean {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        deletion_timestamp: Option<Time>,
+        owner_references: Option<Vec<OwnerReference>>,
+        labels: Option<Labels>,
+        annotations: Option<Annotations>,
+    }
+    #[derive(Deserialize)]
+    struct Labels {
+        #[serde(rename = "pod-template-hash")]
+        template_hash: Option<String>,
+    }
+    #[derive(Deserialize)]
+    struct Annotations {
+        #[serde(rename = "kubernetes.io/config.mirror")]
+        mirror: Option<String>,
+    }
+    let lean = Lean::deserialize(deserializer)?;
+    let only = |key: &str, value: Option<String>| Some([(key.to_owned(), value?)].into());
+    Ok(ObjectMeta {
+        name: lean.name,
+        namespace: lean.namespace,
+        uid: lean.uid,
+        resource_version: lean.resource_version,
+        deletion_timestamp: lean.deletion_timestamp,
+        owner_references: lean.owner_references,
+        labels: lean.labels.and_then(|labels| only(TEMPLATE_HASH, labels.template_hash)),
+        annotations: lean.annotations.and_then(|annotations| only(MIRROR, annotations.mirror)),
+        ..ObjectMeta::default()
+    })
+}
+
+macro_rules! core_resource {
+    ($type:ty, $kind:literal, $plural:literal) => {
+        impl kube::Resource for $type {
+            type DynamicType = ();
+            type Scope = NamespaceResourceScope;
+
+            fn kind((): &()) -> Cow<'_, str> {
+                $kind.into()
+            }
+            fn group((): &()) -> Cow<'_, str> {
+                "".into()
+            }
+            fn version((): &()) -> Cow<'_, str> {
+                "v1".into()
+            }
+            fn plural((): &()) -> Cow<'_, str> {
+                $plural.into()
+            }
+            fn meta(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+            fn meta_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+core_resource!(Pod, "Pod", "pods");
+core_resource!(PodEvent, "Event", "events");

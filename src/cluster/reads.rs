@@ -1,0 +1,297 @@
+//! Reads from the API server what a diagnosis needs, each object by name.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join_all, try_join3};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use tokio::sync::Semaphore;
+
+use super::calls::{search, with_deadline};
+use super::failure::{Failure, PodFacts};
+use super::owner::{self, Controller};
+use super::pod::{Pod, PodEvent};
+use crate::model::credentials::{Contents, Credentials, PullSecret};
+use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Subject, Unlisted, Use};
+use crate::model::platform::Platform;
+use crate::support::sync::Shared;
+use crate::text;
+
+const MAX_SECRETS: usize = 32;
+/// Of a pod's pull Secrets together. They stay in memory for as long as it fails.
+const MAX_SECRET_BYTES: usize = 128 << 10;
+/// Each reply may have over a megabyte.
+const CONCURRENT_SECRET_READS: usize = 8;
+const MAX_OTHER_IMAGES: usize = 16;
+const MAX_UNLISTED_SECRETS: usize = 12;
+/// For what changes seldom, and matters little if it just did.
+const RECENT: Duration = Duration::from_secs(30);
+
+/// A read that failed in a way that may pass. It is shared between those who waited for the same read.
+pub type Error = Arc<kube::Error>;
+type Name = (String, String);
+
+pub struct Cluster {
+    pub client: Client,
+    /// Whether Secrets may be read at all.
+    pub reads_secrets: bool,
+    /// Whether an answer for one namespace may name an object of another.
+    pub names_other_namespaces: bool,
+    /// Each with its size.
+    secrets: Shared<Name, Result<(PullSecret, usize), Error>>,
+    secret_reads: Semaphore,
+    controllers: Shared<(String, String), Result<Option<Controller>, Error>>,
+    nodes: Shared<String, Option<Node>>,
+    secrets_in_use: Shared<String, Result<BTreeSet<String>, Error>>,
+}
+
+fn too_large() -> Contents {
+    Contents::Unreadable(format!("only {} KiB of a pod's pull Secrets are read", MAX_SECRET_BYTES >> 10))
+}
+
+fn is_final(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if matches!(status.code, 400 | 403 | 404))
+}
+
+impl Cluster {
+    pub fn new(client: Client) -> Self {
+        Cluster {
+            client,
+            reads_secrets: true,
+            names_other_namespaces: false,
+            secrets: Shared::new(RECENT),
+            secret_reads: Semaphore::new(CONCURRENT_SECRET_READS),
+            controllers: Shared::new(RECENT),
+            nodes: Shared::new(RECENT),
+            secrets_in_use: Shared::new(RECENT),
+        }
+    }
+
+    /// All that the cluster knows about a failure, before any probe.
+    pub async fn evidence(&self, failure: &Failure) -> Result<Evidence, Error> {
+        let pod = &failure.pod;
+        let node = async {
+            Ok(if let Some(name) = &pod.node {
+                Some(self.node(name).await.unwrap_or(Node { name: name.clone(), ..Node::default() }))
+            } else {
+                None
+            })
+        };
+        let (credentials, owner, node) =
+            try_join3(self.credentials_of(failure, Duration::ZERO), self.owner(pod), node).await?;
+        let recalled = if failure.lacks_error() { self.recall_error(failure).await } else { None };
+        let subject = Subject {
+            image: Some(failure.image.clone()),
+            namespace: Some(pod.namespace.clone()),
+            pod: Some(pod.name.clone()),
+            owner: owner.filter(|_| failure.uses != [Use::Sandbox]),
+            uses: failure.uses.clone(),
+            service_account: Some(pod.service_account.clone()),
+            other_images: pod
+                .images
+                .iter()
+                .filter(|image| **image != failure.image)
+                .take(MAX_OTHER_IMAGES)
+                .cloned()
+                .collect(),
+            platforms: node.iter().filter_map(|node| node.platform.clone()).collect(),
+            never_pulls: false,
+        };
+        let symptom = recalled.as_ref().unwrap_or(failure).symptom.clone();
+        Ok(Evidence { subject, symptom: Some(symptom), credentials: Some(credentials), node, ..Evidence::default() })
+    }
+
+    /// The pod's events that can tell of a failed pull, oldest first.
+    pub async fn events(&self, pod: &PodFacts) -> kube::Result<Vec<PodEvent>> {
+        let selector = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", pod.event_uid));
+        let mut events =
+            with_deadline(Api::<PodEvent>::namespaced(self.client.clone(), &pod.namespace).list(&selector))
+                .await?
+                .items;
+        events.sort_by_key(|event| event.last_timestamp);
+        Ok(events)
+    }
+
+    async fn recall_error(&self, failure: &Failure) -> Option<Failure> {
+        self.events(&failure.pod).await.ok()?.iter().rev().find_map(|event| failure.with_error_of(event))
+    }
+
+    /// The pause image is pulled without the pod's Secrets.
+    pub async fn credentials_of(&self, failure: &Failure, max_age: Duration) -> Result<Credentials, Error> {
+        let names = if failure.uses == [Use::Sandbox] { &[][..] } else { &failure.pod.secrets };
+        self.credentials(&failure.pod.namespace, names, max_age).await
+    }
+
+    pub async fn credentials(
+        &self,
+        namespace: &str,
+        names: &[String],
+        max_age: Duration,
+    ) -> Result<Credentials, Error> {
+        let read = names.iter().take(MAX_SECRETS).map(|name| {
+            let is_usable = move |secret: &Result<_, _>, age| secret.is_ok() && age < max_age;
+            self.secrets.get((namespace.to_owned(), name.clone()), is_usable, self.secret(namespace, name))
+        });
+        let (mut secrets, mut room) = (Vec::new(), MAX_SECRET_BYTES);
+        for read in join_all(read).await {
+            let (mut secret, bytes) = read?;
+            match room.checked_sub(bytes) {
+                Some(left) => room = left,
+                None => secret.contents = too_large(),
+            }
+            secrets.push(secret);
+        }
+        if let Some(name) = names.get(MAX_SECRETS) {
+            let contents = Contents::Unreadable(format!("only a pod's first {MAX_SECRETS} Secrets are read"));
+            secrets.push(PullSecret { name: name.clone(), contents });
+        }
+        Ok(Credentials { secrets })
+    }
+
+    async fn secret(&self, namespace: &str, name: &str) -> Result<(PullSecret, usize), Error> {
+        let unread = |contents| Ok((PullSecret { name: name.to_owned(), contents }, 0));
+        if !self.reads_secrets {
+            return unread(Contents::Unreadable("pulldoctor is installed without access to Secrets".to_owned()));
+        }
+        // The API server doesn't check the names in imagePullSecrets, and this one becomes part of a path.
+        if !text::is_object_name(name) {
+            return unread(Contents::NotFound);
+        }
+        let _place = self.secret_reads.acquire().await;
+        match with_deadline(Api::<core::Secret>::namespaced(self.client.clone(), namespace).get(name)).await {
+            Ok(secret) => {
+                let data = |key: &str| Some(&secret.data.as_ref()?.get(key)?.0[..]);
+                let kind = secret.type_.as_deref().unwrap_or("Opaque");
+                match kind.len() + PullSecret::size(data) {
+                    bytes @ ..=MAX_SECRET_BYTES => Ok((PullSecret::decode(name, kind, data), bytes)),
+                    _ => unread(too_large()),
+                }
+            }
+            Err(kube::Error::Api(status)) if status.code == 403 => {
+                unread(Contents::Unreadable("access to it is forbidden".to_owned()))
+            }
+            Err(error) if is_final(&error) => unread(Contents::NotFound),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// `None` if the ServiceAccount doesn't exist or can't be read.
+    pub async fn account_secrets(&self, namespace: &str, name: &str) -> Option<Vec<String>> {
+        self.read_account_secrets(namespace, name).await.ok()?
+    }
+
+    /// `None` if the ServiceAccount doesn't exist.
+    pub async fn read_account_secrets(&self, namespace: &str, name: &str) -> kube::Result<Option<Vec<String>>> {
+        let accounts = Api::<core::ServiceAccount>::namespaced(self.client.clone(), namespace);
+        Ok(with_deadline(accounts.get_opt(name)).await?.map(|account| {
+            let names = account.image_pull_secrets.into_iter().flatten().map(|secret| secret.name);
+            names.filter(|name| !name.is_empty()).collect()
+        }))
+    }
+
+    /// Secrets are never listed. The candidates are those that the ServiceAccount and other pods name.
+    pub async fn unlisted_secrets(&self, namespace: &str, account: &str, listed: &[&str]) -> Result<Unlisted, Error> {
+        let in_use = async {
+            let mut names = BTreeSet::new();
+            let pods = Pod::url_path(&(), Some(namespace));
+            match search(&self.client, pods, |pod: Pod| names.extend(pod.spec.secret_names())).await {
+                // Without the right to list pods, the ServiceAccount's Secrets are still worth a look.
+                Err(error) if !is_final(&error) => Err(error.into()),
+                _ => Ok(names),
+            }
+        };
+        let in_use = self.secrets_in_use.get(namespace.to_owned(), |_, age| age < Duration::from_secs(2), in_use);
+        let (account_secrets, in_use) = tokio::join!(self.read_account_secrets(namespace, account), in_use);
+        let account_secrets = account_secrets.or_else(|error| if is_final(&error) { Ok(None) } else { Err(error) })?;
+        let (account_secrets, in_use) = (account_secrets.unwrap_or_default(), in_use?);
+        let others = in_use.iter().filter(|name| !account_secrets.contains(name));
+        let names = account_secrets.iter().chain(others).filter(|name| !listed.contains(&name.as_str()));
+        let names: Vec<String> = names.take(MAX_UNLISTED_SECRETS).cloned().collect();
+        Ok(Unlisted { secrets: self.credentials(namespace, &names, Duration::ZERO).await?.secrets, account_secrets })
+    }
+
+    /// The object whose template the pod came from. A failed read is an error, so identity never depends on luck.
+    pub async fn top_owner(&self, pod: &PodFacts) -> Result<Option<OwnerReference>, Error> {
+        let middleman = match &pod.controller {
+            Some(owner) if pod.has_middleman() => self.controller(&pod.namespace, owner).await?,
+            _ => None,
+        };
+        Ok(pod.top_owner(middleman.as_ref()))
+    }
+
+    /// The top owner, with what a fix must know of it.
+    pub async fn owner(&self, pod: &PodFacts) -> Result<Option<Owner>, Error> {
+        let Some(owner) = self.top_owner(pod).await? else { return Ok(None) };
+        let (manager, template_secrets) =
+            self.controller(&pod.namespace, &owner).await?.map(|read| (read.manager, read.template_secrets)).unzip();
+        Ok(Some(Owner { kind: owner::kind(&owner), name: owner.name, manager: manager.flatten(), template_secrets }))
+    }
+
+    async fn controller(&self, namespace: &str, owner: &OwnerReference) -> Result<Option<Controller>, Error> {
+        let Some(path) = owner::path(namespace, owner) else { return Ok(None) };
+        let read = async {
+            let request = http::Request::get(&path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+            match with_deadline(self.client.request(request)).await {
+                Ok(object) => Ok(Some(Controller::read(object))),
+                Err(error) if is_final(&error) => Ok(None),
+                Err(error) => Err(error.into()),
+            }
+        };
+        self.controllers.get((path.clone(), owner.uid.clone()), |read, _| read.is_ok(), read).await
+    }
+
+    pub async fn node(&self, name: &str) -> Option<Node> {
+        let read = async {
+            let status = with_deadline(Api::<core::Node>::all(self.client.clone()).get(name)).await.ok()?.status?;
+            let info = status.node_info.unwrap_or_default();
+            Some(Node {
+                name: name.to_owned(),
+                platform: (!info.architecture.is_empty())
+                    .then(|| Platform::new(&info.operating_system, &info.architecture)),
+                runtime: info.container_runtime_version,
+                disk_pressure: status
+                    .conditions
+                    .iter()
+                    .flatten()
+                    .any(|found| found.type_ == "DiskPressure" && found.status == "True"),
+            })
+        };
+        self.nodes.get(name.to_owned(), |node, _| node.is_some(), read).await
+    }
+
+    /// The Service that has this NodePort, as `namespace` may learn of it.
+    pub async fn node_port(&self, namespace: &str, port: u16) -> Result<Option<NodePortService>, Error> {
+        let mut found = None;
+        let mut keep = |service: core::Service| {
+            let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+            if ports.any(|candidate| candidate.node_port == Some(port.into())) {
+                found = Some((service.namespace().unwrap_or_default(), service.name_any()));
+            }
+        };
+        let everywhere = search(&self.client, core::Service::url_path(&(), None), &mut keep).await;
+        if !matches!(everywhere, Ok(true)) {
+            search(&self.client, core::Service::url_path(&(), Some(namespace)), &mut keep).await?;
+        }
+        let Some((home, name)) = found else {
+            return if everywhere? {
+                Ok(None)
+            } else {
+                Err(kube::Error::Service("too many Services to search".into()).into())
+            };
+        };
+        let selector = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
+        let slices =
+            with_deadline(Api::<EndpointSlice>::namespaced(self.client.clone(), &home).list(&selector)).await?;
+        let mut endpoints = slices.items.into_iter().flat_map(|slice| slice.endpoints);
+        Ok(Some(NodePortService {
+            has_endpoints: endpoints
+                .any(|endpoint| endpoint.conditions.is_none_or(|conditions| conditions.ready != Some(false))),
+            name: (home == namespace || self.names_other_namespaces).then(|| format!("{home}/{name}")),
+        }))
+    }
+}

@@ -1,0 +1,210 @@
+//! Verdicts as the status of a `PullDiagnosis`, and back.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use crate::api::PullDiagnosisStatus;
+use crate::model::cause::{Cause, Retry, vocabulary};
+use crate::model::symptom::Symptom;
+use crate::model::verdict::{Health, Verdict};
+use crate::text;
+
+vocabulary! {
+    State { Failing, Recovering, Resolved }
+}
+
+vocabulary! {
+    /// Why a diagnosis is resolved.
+    Ending { Pulled, PodsGone }
+}
+
+const DIAGNOSED: &str = "Diagnosed";
+const ACTION_REQUIRED: &str = "ActionRequired";
+const RESOLVED: &str = "Resolved";
+const HEALTH: [&str; 5] = ["ReferenceValid", "RegistryReachable", "Authorized", "ImageAvailable", "NodeHealthy"];
+
+impl Verdict {
+    /// All of a status but its pods and times.
+    pub fn to_status(&self, now: Timestamp) -> PullDiagnosisStatus {
+        let state = if self.passes_since.is_some() { State::Recovering } else { State::Failing };
+        let cause = self.cause.name();
+        let needs_action = state == State::Failing && self.retry == Retry::WontHelp;
+        let action = if needs_action { "Retrying won't help." } else { "Kubelet's retries may end the failure." };
+        let mut conditions = vec![
+            condition(DIAGNOSED, Some(self.cause != Cause::Unknown), cause, &self.summary, now),
+            condition(ACTION_REQUIRED, Some(needs_action), cause, action, now),
+            condition(RESOLVED, Some(false), cause, "", now),
+        ];
+        conditions.extend(health_conditions(self.health, cause, now));
+        PullDiagnosisStatus {
+            state: state.name().to_owned(),
+            cause: cause.to_owned(),
+            category: self.cause.category().name().to_owned(),
+            confidence: self.confidence.name().to_owned(),
+            scope: self.scope.name().to_owned(),
+            fix_in: self.fix_in.name().to_owned(),
+            summary: self.summary.clone(),
+            endpoint: self.endpoint.clone(),
+            reproduced_from: self.reproduced_from.clone(),
+            fixes: self.fixes.clone(),
+            runtime_error: self.runtime_error.clone(),
+            credentials: self.credentials.clone(),
+            probes: self.probes.clone(),
+            notes: self.notes.clone(),
+            conditions,
+            ..PullDiagnosisStatus::default()
+        }
+    }
+
+    /// The verdict behind a stored status. `None` if it is resolved, or has words that this release doesn't know.
+    pub fn from_status(status: &PullDiagnosisStatus, now: Timestamp) -> Option<Verdict> {
+        fn word<T: serde::de::DeserializeOwned>(name: &str) -> Option<T> {
+            serde_json::from_value(name.into()).ok()
+        }
+        let state = word::<State>(&status.state).filter(|state| *state != State::Resolved)?;
+        let [reference_valid, registry_reachable, authorized, image_available, node_healthy] =
+            HEALTH.map(|kind| status.truth(kind));
+        Some(Verdict {
+            cause: Cause::from_name(&status.cause)?,
+            confidence: word(&status.confidence)?,
+            scope: word(&status.scope)?,
+            fix_in: word(&status.fix_in)?,
+            retry: if status.truth(ACTION_REQUIRED)? { Retry::WontHelp } else { Retry::MayHelp },
+            summary: status.summary.clone(),
+            endpoint: status.endpoint.clone(),
+            reproduced_from: status.reproduced_from.clone(),
+            passes_since: (state == State::Recovering).then_some(now),
+            fixes: status.fixes.clone(),
+            runtime_error: status.runtime_error.clone(),
+            credentials: status.credentials.clone(),
+            probes: status.probes.clone(),
+            notes: status.notes.clone(),
+            health: Health { reference_valid, registry_reachable, authorized, image_available, node_healthy },
+        })
+    }
+}
+
+impl PullDiagnosisStatus {
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    fn truth(&self, kind: &str) -> Option<bool> {
+        self.condition(kind)?.status.to_lowercase().parse().ok()
+    }
+
+    pub(crate) fn resolved_at(&self) -> Option<Timestamp> {
+        self.condition(RESOLVED)
+            .filter(|resolved| resolved.status == "True")
+            .map(|resolved| resolved.last_transition_time.0)
+    }
+
+    /// The cause and its evidence stay, as the record of what happened.
+    pub(crate) fn resolve(&mut self, ending: Ending, now: Timestamp) {
+        self.state = State::Resolved.name().to_owned();
+        let message =
+            if ending == Ending::Pulled { "The image was pulled." } else { "No pod asks for the image any more." };
+        let mut ended = vec![
+            condition(ACTION_REQUIRED, Some(false), ending.name(), message, now),
+            condition(RESOLVED, Some(true), ending.name(), message, now),
+        ];
+        if ending == Ending::Pulled {
+            ended.extend(health_conditions(Health { node_healthy: Some(true), ..Health::PASSING }, "", now));
+        }
+        for condition in ended {
+            match self.conditions.iter_mut().find(|present| present.type_ == condition.type_) {
+                Some(present) => *present = condition,
+                None => self.conditions.push(condition),
+            }
+        }
+    }
+
+    /// Keeps the time of each condition whose status is as it was.
+    pub(crate) fn keep_transition_times(&mut self, earlier: &PullDiagnosisStatus) {
+        for condition in &mut self.conditions {
+            if let Some(same) = earlier.condition(&condition.type_).filter(|same| same.status == condition.status) {
+                condition.last_transition_time = same.last_transition_time.clone();
+            }
+        }
+    }
+
+    /// Whether this status is about the error `text`, whatever its clocks and temporary paths.
+    pub(crate) fn is_about(&self, text: &str) -> bool {
+        let stored = self.runtime_error.as_deref().unwrap_or_default();
+        stored == text || Symptom::parse(stored).meaning() == Symptom::parse(text).meaning()
+    }
+
+    /// Whether the two differ only in times, resolved addresses and a registry's own words.
+    pub(crate) fn means_the_same_as(&self, other: &PullDiagnosisStatus) -> bool {
+        let essence = |status: &PullDiagnosisStatus| {
+            let mut status = PullDiagnosisStatus { last_failure_time: None, runtime_error: None, ..status.clone() };
+            status.probes.iter_mut().flat_map(|probe| &mut probe.steps).for_each(|step| step.detail = None);
+            let sentences = status.conditions.iter_mut().map(|condition| &mut condition.message);
+            let sentences = sentences
+                .chain(&mut status.notes)
+                .chain(status.other_causes.iter_mut().map(|other| &mut other.summary));
+            sentences.chain([&mut status.summary]).for_each(|sentence| *sentence = text::without_quotations(sentence));
+            status
+        };
+        essence(self) == essence(other) && self.is_about(other.runtime_error.as_deref().unwrap_or_default())
+    }
+}
+
+fn health_conditions(health: Health, cause: &str, now: Timestamp) -> impl Iterator<Item = Condition> {
+    let Health { reference_valid, registry_reachable, authorized, image_available, node_healthy } = health;
+    HEALTH.into_iter().zip([reference_valid, registry_reachable, authorized, image_available, node_healthy]).map(
+        move |(kind, truth)| {
+            let reason = truth.map_or("NoEvidence", |passed| if passed { "Passed" } else { cause });
+            condition(kind, truth, reason, "", now)
+        },
+    )
+}
+
+fn condition(kind: &str, truth: Option<bool>, reason: &str, message: &str, now: Timestamp) -> Condition {
+    Condition {
+        type_: kind.to_owned(),
+        status: truth.map_or("Unknown", |truth| if truth { "True" } else { "False" }).to_owned(),
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+        last_transition_time: time(now),
+        // The spec is immutable, so there is only ever one generation.
+        observed_generation: None,
+    }
+}
+
+/// In whole seconds, as the API server stores it.
+pub fn time(at: Timestamp) -> Time {
+    Time(Timestamp::from_second(at.as_second()).unwrap_or(at))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::verdict::advice;
+
+    fn status(summary: &str, error: &str) -> PullDiagnosisStatus {
+        let verdict = Verdict { runtime_error: Some(error.to_owned()), ..Verdict::new(Cause::RegistryError, summary) };
+        verdict.to_status(Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn a_stored_status_gives_its_verdict_back() {
+        let mut verdict =
+            Verdict::new(Cause::TagNotFound, "No such tag.").with_fix(advice("Push it.")).confirmed_if(true);
+        (verdict.reproduced_from, verdict.health.authorized, verdict.health.image_available) =
+            (Some("Cluster".into()), Some(true), Some(false));
+        let mut stored = verdict.to_status(Timestamp::UNIX_EPOCH);
+        assert_eq!(Verdict::from_status(&stored, Timestamp::UNIX_EPOCH), Some(verdict));
+        stored.cause = "FromALaterRelease".to_owned();
+        assert_eq!(Verdict::from_status(&stored, Timestamp::UNIX_EPOCH), None);
+    }
+
+    #[test]
+    fn request_ids_and_ports_are_no_change() {
+        let reset = |port| format!("read tcp 10.0.0.1:{port}->10.0.0.2:443: read: connection reset by peer");
+        let first = status("r.test answers 500 (\"request 17\").", &reset(40001));
+        assert!(first.means_the_same_as(&status("r.test answers 500 (\"request 18\").", &reset(40002))));
+        assert!(!first.means_the_same_as(&status("r.test answers 503 (\"request 17\").", &reset(40001))));
+        assert!(!first.means_the_same_as(&status("r.test answers 500 (\"request 17\").", "no space left on device")));
+    }
+}

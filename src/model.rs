@@ -1,0 +1,13 @@
+//! The vocabulary that every other module shares. Nothing here does I/O.
+
+pub mod cause;
+pub mod credentials;
+pub mod evidence;
+pub mod node_report;
+pub mod platform;
+pub mod reference;
+pub mod replay;
+pub mod runtime;
+pub mod symptom;
+pub mod tags;
+pub mod verdict;

@@ -1,0 +1,179 @@
+//! All that a diagnosis is made from, and the questions that add to it.
+
+use std::fmt;
+
+use crate::model::credentials::{Credentials, Login, PullSecret};
+use crate::model::node_report::ConfigReport;
+use crate::model::platform::Platform;
+use crate::model::replay::{Attempt, Plan};
+use crate::model::symptom::Symptom;
+use crate::model::verdict::Verdict;
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub subject: Subject,
+    /// The node's error. `None` asks whether a pull that nobody has tried would work.
+    pub symptom: Option<Symptom>,
+    /// `None` for pasted text, which doesn't show the pod's Secrets.
+    pub credentials: Option<Credentials>,
+    /// Pull Secrets that pasted text shows kubelet not to have found.
+    pub missing_secrets: Vec<String>,
+    /// The user's own login, for an image that is checked without a pod.
+    pub own_login: Option<Login>,
+    /// Why the pull may get a login that is not in this evidence, as a sentence.
+    pub unseen_logins: Option<String>,
+    /// Secrets that a running pod lists, and that neither its template nor its ServiceAccount does.
+    pub leftover_secrets: Vec<String>,
+    pub node: Option<Node>,
+    /// Where this process probes from, if it probes at all.
+    pub here: Option<Position>,
+    pub agent: Agent,
+    /// The last verdict on the same error.
+    pub earlier: Option<Verdict>,
+    pub answers: Vec<(Question, Answer)>,
+}
+
+/// Who wants the image: what a fix has to change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Subject {
+    /// As written. Pasted text may not name it.
+    pub image: Option<String>,
+    /// Set if the subject exists in a cluster, so that a command can change it.
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    pub owner: Option<Owner>,
+    pub uses: Vec<Use>,
+    pub service_account: Option<String>,
+    /// The pod's other images.
+    pub other_images: Vec<String>,
+    /// The platforms that must be able to pull it.
+    pub platforms: Vec<Platform>,
+    /// Whether the pull policy is `Never`, for a pull that nobody has tried.
+    pub never_pulls: bool,
+}
+
+/// The object whose template the pod was made from. A static pod's is its Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+    /// What would undo a direct change: "Helm release web".
+    pub manager: Option<String>,
+    /// The pull Secrets that the template itself lists, if it could be read.
+    pub template_secrets: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Use {
+    /// An app, init or sidecar container.
+    Container(String),
+    Ephemeral(String),
+    Volume(String),
+    Sandbox,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub platform: Option<Platform>,
+    /// Such as `containerd://2.2.7`.
+    pub runtime: String,
+    pub disk_pressure: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Position {
+    Cluster,
+    Local,
+    Node(String),
+}
+
+/// Whether the failing node's agent can be asked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Agent {
+    #[default]
+    NotInstalled,
+    Absent,
+    /// Enough nodes are being asked about this image and error. This one of them stands in, and gets no login.
+    StandIn(String),
+    Ready,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Question {
+    Replay(Vantage, Plan),
+    /// The namespace's pull Secrets that the pod doesn't list.
+    UnlistedSecrets,
+    NodePort(u16),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Vantage {
+    Here,
+    /// From here over plain HTTP, as the node evidently speaks to this registry.
+    HereOverHttp,
+    FailingNode,
+    /// From a node on which this image doesn't fail.
+    HealthyNode,
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Replay(Replay),
+    UnlistedSecrets(Unlisted),
+    /// `None` if no Service has the port.
+    NodePort(Option<NodePortService>),
+    Unanswered,
+}
+
+#[derive(Clone, Debug)]
+pub struct Replay {
+    pub from: Position,
+    pub attempts: Vec<Attempt>,
+    /// Empty unless the replay ran on a node.
+    pub config: ConfigReport,
+    /// How far the node's clock is ahead of ours.
+    pub clock_offset_seconds: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Unlisted {
+    /// What the pod's ServiceAccount lists now.
+    pub account_secrets: Vec<String>,
+    /// Those that the ServiceAccount or other pods list, the ServiceAccount's first.
+    pub secrets: Vec<PullSecret>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodePortService {
+    /// `namespace/name`, unless it is another namespace's and may not be named.
+    pub name: Option<String>,
+    pub has_endpoints: bool,
+}
+
+impl Replay {
+    pub fn passes(&self) -> bool {
+        self.attempts.last().is_some_and(|attempt| attempt.fault.is_none())
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Position::Cluster => formatter.write_str("Cluster"),
+            Position::Local => formatter.write_str("Local"),
+            Position::Node(name) => write!(formatter, "Node/{name}"),
+        }
+    }
+}
+
+impl Position {
+    /// As it reads after "from".
+    pub fn prose(&self) -> String {
+        match self {
+            Position::Cluster => "the controller's pod".to_owned(),
+            Position::Local => "this machine".to_owned(),
+            Position::Node(name) => format!("node {name}"),
+        }
+    }
+}

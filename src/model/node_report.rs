@@ -1,0 +1,68 @@
+//! What an agent tells the controller of its node's configuration.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// What reading a node's configuration showed. It holds no secret and is sent to the controller.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConfigReport {
+    pub findings: Vec<ConfigFinding>,
+    /// Names of the credential providers that match the image. They are never run.
+    pub providers: Vec<String>,
+    /// Whether the replay was compared with this runtime's release line, rather than read from its source.
+    pub runtime_tested: bool,
+    /// Where a CA or a scheme for the image's registry would be configured, such as its `certs.d` directory.
+    pub host_dir: Option<String>,
+    /// Whether the files send any endpoint's requests through a proxy.
+    pub has_proxy: bool,
+    /// Of the files that the runtime reads only when it starts, the one changed last for each concern.
+    pub read_at_start: Vec<Edit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub concern: Concern,
+    pub file: String,
+    /// By the node's clock.
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConfigFinding {
+    pub effect: Effect,
+    #[serde(default)]
+    pub concern: Concern,
+    /// The path on the node.
+    pub file: String,
+    /// A clause that follows the file's name: "is not valid TOML (line 3), so containerd ignores it".
+    pub problem: String,
+    /// A sentence that says what to change, if something should.
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// It was written for this image's registry, and the runtime silently does without it.
+    Ignored,
+    /// It makes the runtime fail this pull before any request.
+    Fatal,
+    /// It bears on the endpoints, trust or proxy of this pull, and could not be read.
+    Unread,
+    /// It may hold a login for this pull, and could not be read.
+    UnreadLogins,
+    /// Worth knowing, such as a digest-only mirror that a pull by tag skips.
+    #[serde(other)]
+    Note,
+}
+
+/// The part of a pull that a finding bears on: an ignored CA file can't explain a failed DNS lookup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Concern {
+    Trust,
+    Login,
+    /// Where the runtime goes and by which proxy, or a whole file that may set anything.
+    #[default]
+    #[serde(other)]
+    Endpoints,
+}

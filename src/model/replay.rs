@@ -1,0 +1,241 @@
+//! What to replay, and what a replay saw. These types cross the agent channel, so they only ever gain optional fields.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::cause::vocabulary;
+use crate::model::credentials::{Login, LoginId};
+use crate::model::platform::Platform;
+use crate::model::reference::Reference;
+use crate::model::tags::Shortlist;
+use crate::text;
+
+/// What to replay.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub image: Reference,
+    /// In kubelet's order. With none, the pull is anonymous.
+    pub logins: Vec<Login>,
+    /// Every one of these must be in an index. With none, any will do.
+    pub platforms: Vec<Platform>,
+    pub depth: Depth,
+}
+
+/// How far to go. Each depth costs the registry more than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Depth {
+    Connect,
+    Manifest,
+    Platform,
+    Blobs,
+    /// Also asks for one byte of each blob, for registries that send only a GET on to their CDN.
+    BlobHosts,
+}
+
+vocabulary! {
+    /// The steps of a pull, in order.
+    Step { Dns, Connect, Tls, Auth, Manifest, Platform, Blob }
+}
+
+/// One try at one endpoint, with one login or none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The endpoint's URL, without a plain `/v2`.
+    pub endpoint: String,
+    pub mirror: bool,
+    /// The node's file that configures the endpoint.
+    pub source: Option<String>,
+    pub login: Offered,
+    /// Whether the registry asked for the login and got it.
+    pub login_sent: bool,
+    /// The steps that passed, with what was seen.
+    pub passed: Vec<(Step, String)>,
+    pub fault: Option<Fault>,
+    /// The platform of an image that has only one, where it isn't the one wanted. It pulls, and won't start.
+    pub foreign_platform: Option<Platform>,
+}
+
+/// A given login is known by its identity alone, because equal questions from two namespaces share an attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Offered {
+    Anonymous,
+    Given(LoginId),
+    Node { source: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub step: Step,
+    /// The `host[:port]` that failed, which may be a token server or a CDN.
+    pub host: String,
+    pub kind: FaultKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FaultKind {
+    /// The address guard kept the probe from going there.
+    Guarded(String),
+    /// The probe can't tell what a runtime would do.
+    Inconclusive(String),
+    Dns {
+        no_such_host: bool,
+    },
+    Refused,
+    Unreachable,
+    Timeout,
+    Reset,
+    Proxy {
+        proxy: String,
+        source: Option<String>,
+        problem: String,
+    },
+    Certificate(CertificateProblem, Box<Certificate>),
+    Handshake(String),
+    PlainHttp,
+    HttpsRequired,
+    /// No login was sent. `after_token` means that the registry serves anonymous users, only not this repository.
+    LoginRequired {
+        reply: Reply,
+        after_token: bool,
+    },
+    LoginRejected(Reply),
+    /// The login was accepted and the repository refused.
+    AccessRefused(Reply),
+    NotFound(Repository),
+    Status(Reply),
+    NotARegistry(String),
+    /// The reply breaks the protocol or one of our bounds.
+    BadReply(String),
+    NoPlatform {
+        wanted: String,
+        offered: Vec<String>,
+    },
+    Unsupported(String),
+    /// A blob, or a manifest that an index lists, by its digest.
+    Missing(String),
+    Corrupt(String),
+}
+
+/// What became of asking for the tags of a repository that lacks the image.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Repository {
+    /// The tags are withheld if it took the node's credentials to list them.
+    Exists(Option<Shortlist>),
+    Missing,
+    Unknown,
+}
+
+/// All that is kept of a registry's error reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    pub status: u16,
+    /// The first entry of `errors`.
+    pub code: Option<String>,
+    pub message: Option<String>,
+    pub retry_after_seconds: Option<u32>,
+    /// The `ratelimit-limit` header: so many pulls in so many seconds.
+    pub quota: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CertificateProblem {
+    Dates,
+    Name,
+    Issuer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Certificate {
+    pub issuer: String,
+    pub self_signed: bool,
+    /// The subject alternative names. Go ignores the common name.
+    pub names: Vec<String>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+impl Attempt {
+    /// The endpoint's `host[:port]`. A fault may lie at another: a token server or a CDN.
+    pub fn host(&self) -> &str {
+        self.endpoint.split('/').nth(2).unwrap_or(&self.endpoint)
+    }
+
+    pub fn fault_kind(&self) -> Option<&FaultKind> {
+        self.fault.as_ref().map(|fault| &fault.kind)
+    }
+
+    pub fn has_passed(&self, step: Step) -> bool {
+        self.passed.iter().any(|(passed, _)| *passed == step)
+    }
+}
+
+impl FaultKind {
+    pub fn reply(&self) -> Option<&Reply> {
+        match self {
+            Self::LoginRequired { reply, .. }
+            | Self::LoginRejected(reply)
+            | Self::AccessRefused(reply)
+            | Self::Status(reply) => Some(reply),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Reply {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reason = http::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
+        write!(formatter, "{} {}", self.status, reason.unwrap_or("error"))?;
+        match self.message.as_ref().or(self.code.as_ref()) {
+            Some(words) => write!(formatter, " ({})", text::quote(words)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Certificate {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = if self.names.is_empty() { "no names".to_owned() } else { text::list(&self.names, 4) };
+        let signed = if self.self_signed { "self-signed as" } else { "issued by" };
+        write!(formatter, "for {names}, {signed} {}, valid {} to {}", self.issuer, self.not_before, self.not_after)
+    }
+}
+
+/// A step's detail.
+impl fmt::Display for FaultKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let described = match self {
+            Self::Guarded(why) => format!("not contacted: {why}"),
+            Self::Dns { no_such_host: true } => "no such host".to_owned(),
+            Self::Dns { no_such_host: false } => "the resolver gave no answer".to_owned(),
+            Self::Refused => "connection refused".to_owned(),
+            Self::Unreachable => "no route to host".to_owned(),
+            Self::Timeout => "timed out".to_owned(),
+            Self::Reset => "the connection was cut".to_owned(),
+            Self::Proxy { proxy, problem, .. } => format!("proxy {proxy}: {problem}"),
+            Self::Certificate(CertificateProblem::Dates, found) => format!("out-of-date certificate {found}"),
+            Self::Certificate(CertificateProblem::Name, found) => format!("another host's certificate, {found}"),
+            Self::Certificate(CertificateProblem::Issuer, found) => format!("untrusted certificate {found}"),
+            Self::PlainHttp => "the port speaks plain HTTP".to_owned(),
+            Self::HttpsRequired => "the port speaks TLS, and the request was plain HTTP".to_owned(),
+            Self::LoginRequired { reply, .. } => format!("anonymous pull refused: {reply}"),
+            Self::LoginRejected(reply) => format!("login rejected: {reply}"),
+            Self::AccessRefused(reply) => format!("login accepted, repository refused: {reply}"),
+            Self::NotFound(Repository::Exists(_)) => "404 Not Found; the repository exists".to_owned(),
+            Self::NotFound(Repository::Missing) => "404 Not Found; no such repository".to_owned(),
+            Self::NotFound(Repository::Unknown) => "404 Not Found".to_owned(),
+            Self::Status(reply) => reply.to_string(),
+            Self::NoPlatform { wanted, offered } => format!("no {wanted}; it has {}", text::list(offered, 8)),
+            Self::Missing(digest) => format!("{digest} is missing"),
+            Self::Inconclusive(what)
+            | Self::Handshake(what)
+            | Self::NotARegistry(what)
+            | Self::BadReply(what)
+            | Self::Unsupported(what)
+            | Self::Corrupt(what) => what.clone(),
+        };
+        formatter.write_str(&described)
+    }
+}

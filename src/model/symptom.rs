@@ -1,0 +1,209 @@
+//! What a pull error says, whichever runtime wrote it.
+//!
+//! ```text
+//! message -> structure (wrappers, joined errors, mirrors) -> words (names masked) + facts -> rules -> Symptom
+//! ```
+
+mod facts;
+mod relevance;
+mod rules;
+mod structure;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use self::rules::Certainty;
+use self::words::Words;
+use crate::model::cause::{Category, Cause};
+use crate::model::reference::Reference;
+use crate::text;
+
+const MAX_TEXT_BYTES: usize = 1024;
+
+/// How many words of an error make its meaning. Later ones may be cut from one copy and not from another.
+const MEANINGFUL_WORDS: usize = 40;
+
+const WAITING_REASONS: &[&str] = &[
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
+];
+
+/// How far the pull got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    Unknown,
+    /// No registry was contacted.
+    Kubelet,
+    Resolve,
+    Token,
+    /// Fetching manifests by digest, and choosing the platform.
+    Manifest,
+    Blob,
+    Unpack,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Symptom {
+    /// What the error alone supports.
+    pub cause: Cause,
+    /// Whether the error admits no other reading.
+    pub certain: bool,
+    /// The image that the message names, as it names it. It may be no valid reference.
+    pub image: Option<String>,
+    /// The repository that CRI-O made of that name.
+    pub repository: Option<Reference>,
+    /// Whether that is the pause image.
+    pub sandbox: bool,
+    pub stage: Stage,
+    /// The `host[:port]` really contacted: a mirror, a token realm or a CDN. For `ProxyFailure`, the proxy.
+    pub host: Option<String>,
+    /// Whether the failing URL was `http://`.
+    pub plain_http: bool,
+    pub via_mirror: bool,
+    pub status: Option<u16>,
+    pub sent_credentials: Option<bool>,
+    /// The error without its wrappers, safe to publish. Empty if the message holds no error.
+    pub text: String,
+    /// The remaining errors of a joined list, and an upstream's error if a mirror's leads.
+    pub others: Vec<Symptom>,
+    /// The errors of "Mirrors also failed", in order.
+    pub mirrors: Vec<Symptom>,
+}
+
+impl Symptom {
+    /// Reads a message that is known to be about a failed pull.
+    pub fn parse(message: &str) -> Symptom {
+        Self::of_message(&structure::normalise(message))
+    }
+
+    /// Reads a text of unknown origin; `None` unless it shows that a pull failed.
+    pub fn recognise(text: &str) -> Option<Symptom> {
+        let message = structure::normalise(text);
+        relevance::is_pull_failure(&facts::read(&message).1).then(|| Self::of_message(&message))
+    }
+
+    /// Reads a message that was pasted by itself, and may have lost the words that say what failed.
+    pub fn of_fragment(text: &str) -> Option<Symptom> {
+        let message = structure::normalise(text.trim().trim_matches(['"', '\'', '`']));
+        let symptom =
+            relevance::may_be_fragment(&message, &facts::read(&message).1).then(|| Self::of_message(&message));
+        symptom.filter(|symptom| symptom.cause != Cause::Unknown)
+    }
+
+    /// Reads a container's waiting state; `None` if it is no pull failure.
+    pub fn from_waiting(reason: &str, message: &str) -> Option<Symptom> {
+        if !WAITING_REASONS.contains(&reason) {
+            // With an undecodable Secret, kubelet puts the error itself where the reason belongs.
+            return reason.contains(' ').then(|| Self::undecodable_secret(reason)).flatten();
+        }
+        let symptom = Self::parse(message);
+        let by_reason = Self::parse(reason);
+        let (cause, certain, stage) = (by_reason.cause, by_reason.certain, by_reason.stage);
+        let reason_says_more = symptom.cause == Cause::Unknown && cause != Cause::Unknown;
+        Some(if reason_says_more { Symptom { cause, certain, stage, ..symptom } } else { symptom })
+    }
+
+    /// Reads a pod's event; `None` if it is no pull failure, or only repeats the waiting reason.
+    pub fn from_event(reason: &str, message: &str) -> Option<Symptom> {
+        let message = message.strip_prefix("(combined from similar events): ").unwrap_or(message);
+        match reason {
+            "InspectFailed" | "ErrImageNeverPull" => Some(Self::parse(message)),
+            "BackOff" if message.starts_with("Back-off pulling image") => Some(Self::parse(message)),
+            "Failed" if message.starts_with("Failed to pull image") => Some(Self::parse(message)),
+            "Failed" => Self::undecodable_secret(message.strip_prefix("Error: ")?),
+            "FailedCreatePodSandBox" => Self::recognise(message).map(|symptom| Symptom { sandbox: true, ..symptom }),
+            _ => None,
+        }
+    }
+
+    /// Equal for errors that mean the same, whatever their wrappers, clocks, addresses and paths.
+    /// It is for comparing within one process: another release may give another number.
+    pub fn meaning(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.cause, self.sandbox, &self.host, self.status, self.sent_credentials).hash(&mut hasher);
+        Words::of(&self.text).prose().take(MEANINGFUL_WORDS).for_each(|word| word.hash(&mut hasher));
+        self.others.iter().chain(&self.mirrors).for_each(|part| part.meaning().hash(&mut hasher));
+        hasher.finish()
+    }
+
+    fn undecodable_secret(error: &str) -> Option<Symptom> {
+        let symptom = Self::parse(error);
+        (symptom.cause == Cause::PullSecretMalformed).then_some(symptom)
+    }
+
+    fn of_message(message: &str) -> Symptom {
+        if let Some((name, error)) = structure::invalid_name(message) {
+            let (image, text) = (Some(text::clean(name, facts::MAX_IMAGE_BYTES)), text::clean(error, MAX_TEXT_BYTES));
+            return Symptom { image, text, ..Self::of_error("InvalidImageName") };
+        }
+        let mut attempts: Vec<Symptom> = structure::attempts(message).into_iter().map(Self::of_attempt).collect();
+        // An attempt that got past the login shows that the other credentials are not the trouble.
+        let lead = (attempts
+            .iter()
+            .position(|attempt| matches!(attempt.cause.category(), Category::Content | Category::Node)))
+        .or_else(|| attempts.iter().position(|attempt| attempt.cause != Cause::Unknown));
+        let mut symptom = attempts.remove(lead.unwrap_or(0));
+        symptom.others.extend(attempts);
+        symptom.image = facts::image(message);
+        symptom.repository = facts::repository(message);
+        symptom.sandbox = facts::is_sandbox(message);
+        symptom
+    }
+
+    fn of_attempt(error: &str) -> Symptom {
+        let error = structure::without_artifact_retry(error);
+        let Some((mirrors, upstream)) = structure::mirrors(error) else { return Self::of_error(error) };
+        let mirrors: Vec<Symptom> =
+            mirrors.into_iter().map(|error| Symptom { via_mirror: true, ..Self::of_error(error) }).collect();
+        let upstream = Self::of_error(upstream);
+        let mut known = mirrors.iter().filter(|mirror| mirror.cause != Cause::Unknown);
+        let lead = match upstream.cause {
+            // The message was cut, and the last mirror stands nearest to the upstream.
+            Cause::Unknown => known.next_back(),
+            // Where the upstream is out of reach by design, the mirror was meant to answer.
+            Cause::RuntimeConfigInvalid => known.next(),
+            cause if cause.category() == Category::Network => known.next(),
+            _ => None,
+        };
+        match lead.cloned() {
+            Some(lead) => {
+                let others = Some(upstream).filter(|upstream| !upstream.text.is_empty()).into_iter().collect();
+                Symptom { certain: false, others, mirrors, ..lead }
+            }
+            None => Symptom { mirrors, ..upstream },
+        }
+    }
+
+    fn of_error(error: &str) -> Symptom {
+        let (facts, words) = facts::read(error);
+        let rule = rules::matching(&words).next();
+        let cause = rule.map_or(Cause::Unknown, |rule| rule.cause);
+        let stage = facts::stage_of(cause).unwrap_or(facts.stage);
+        Symptom {
+            cause,
+            certain: rule.is_some_and(|rule| rule.certainty == Certainty::Certain),
+            image: facts::image(error),
+            repository: None,
+            sandbox: false,
+            stage,
+            host: match cause {
+                Cause::ProxyFailure => facts::proxy(error),
+                _ => facts::host(error).filter(|_| stage != Stage::Kubelet),
+            },
+            plain_http: facts.plain_http,
+            via_mirror: facts.via_mirror,
+            status: facts.status,
+            sent_credentials: facts.sent_credentials,
+            text: text::clean(structure::unwrapped(error), MAX_TEXT_BYTES),
+            others: Vec::new(),
+            mirrors: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Reads a node's files to learn where its runtime goes for an image.
+
+#[cfg(all(test, target_os = "linux"))]
+mod comparison;
+mod containerd;
+mod crio;
+mod docker;
+mod etc_hosts;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod kubelet;
+mod node_files;
+mod proxy;
+mod route;
+mod survey;
+mod syntax;
+mod systemd;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use self::node_files::NodeFiles;
+pub use self::route::*;
+use self::survey::Survey;
+use crate::model::node_report::{Concern, Effect};
+use crate::model::reference::Reference;
+use crate::model::runtime::{Kind, Runtime};
+
+const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+const KUBELET_ROOT: &str = "/var/lib/kubelet";
+
+/// Where the node's files are. All but the first are paths as the node has them.
+#[derive(clap::Args, Clone, Debug)]
+pub struct NodePaths {
+    /// Where the node's directories are mounted: its /etc is read at DIR/etc
+    #[arg(long, value_name = "DIR", default_value = "/host")]
+    pub host_root: PathBuf,
+    /// containerd's configuration on the node
+    #[arg(long, value_name = "FILE", default_value = CONTAINERD_CONFIG)]
+    pub containerd_config: PathBuf,
+    /// The registries.yaml of k3s or RKE2, if it isn't in its usual place
+    #[arg(long, value_name = "FILE")]
+    pub registries_yaml: Option<PathBuf>,
+    /// Kubelet's root directory on the node
+    #[arg(long, value_name = "DIR", default_value = KUBELET_ROOT)]
+    pub kubelet_root: PathBuf,
+    /// Kubelet's credential provider configuration, besides the usual places of EKS, GKE, AKS and RKE2 (repeatable)
+    #[arg(long, value_name = "PATH")]
+    pub credential_provider_config: Vec<PathBuf>,
+    /// The systemd unit that starts the runtime; the first that exists is read (repeatable) [default: by runtime]
+    #[arg(long, value_name = "UNIT")]
+    pub runtime_unit: Vec<String>,
+}
+
+impl NodePaths {
+    /// The default paths of a node whose files are under `host_root`.
+    #[cfg(test)]
+    pub fn under(host_root: &std::path::Path) -> Self {
+        NodePaths {
+            host_root: host_root.into(),
+            containerd_config: CONTAINERD_CONFIG.into(),
+            registries_yaml: None,
+            kubelet_root: KUBELET_ROOT.into(),
+            credential_provider_config: Vec::new(),
+            runtime_unit: Vec::new(),
+        }
+    }
+}
+
+/// What the runtime would do for `image`, given the Node's `containerRuntimeVersion`. Blocks, and keeps nothing.
+pub fn route(paths: &NodePaths, runtime: &str, image: &Reference) -> Route {
+    let files = NodeFiles::new(&paths.host_root);
+    let mut survey = Survey::new(&files, image);
+    let runtime = Runtime::parse(runtime);
+    let mut route = match runtime.kind {
+        Kind::Containerd | Kind::K3s => containerd::route(&mut survey, paths, &runtime),
+        Kind::CriO => crio::route(&mut survey, runtime.version),
+        Kind::Docker => docker::route(&mut survey),
+        Kind::Unknown => {
+            let problem = "isn't containerd, CRI-O or Docker, so its mirrors and certificates were not read";
+            survey.report(Effect::Unread, Concern::Endpoints, "The node's runtime", problem);
+            Route { endpoints: Endpoint::upstream(image).into_iter().collect(), ..Route::default() }
+        }
+    };
+
+    let environment = systemd::environment(&mut survey, &runtime.units(&paths.runtime_unit));
+    route.proxy = proxy::of_runtime(&mut survey, &environment, runtime.kind, &route);
+    route.roots = trust::system_roots(&mut survey, &environment);
+    route.kubelet_logins = kubelet::logins(&mut survey, &paths.kubelet_root);
+    route.report.providers = kubelet::providers(&mut survey, &paths.credential_provider_config);
+    route.report.runtime_tested = runtime.was_compared();
+    route.report.has_proxy = route.endpoints.iter().any(|endpoint| route.proxy.for_url(&endpoint.url).is_some());
+    survey.finish(&mut route.report);
+    route
+}
+
+/// The node's `/etc/hosts` as it is now, from lower-case name to addresses. A pod's own copy dates from its start.
+pub fn hosts_file(paths: &NodePaths) -> HashMap<String, Vec<IpAddr>> {
+    etc_hosts::read(&NodeFiles::new(&paths.host_root))
+}

@@ -1,0 +1,142 @@
+//! The `registry` table of `config.toml`, with the mirrors and logins that came before hosts directories.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::host::{Address, Host};
+use crate::model::credentials::{self, Login};
+use crate::model::reference::{Reference, is_loopback_host};
+use crate::node_config::survey::shown;
+use crate::node_config::syntax::Invalid;
+use crate::node_config::trust::TlsFiles;
+
+/// k3s's `registries.yaml` has the same shape.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Registry {
+    pub config_path: String,
+    pub mirrors: BTreeMap<String, Option<Mirror>>,
+    /// By the host that is dialled.
+    pub configs: BTreeMap<String, Option<HostConfig>>,
+    auths: BTreeMap<String, Auth>,
+    pub headers: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Mirror {
+    pub endpoint: Vec<String>,
+    pub rewrite: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct HostConfig {
+    pub auth: Option<Auth>,
+    pub tls: Option<Tls>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct Auth {
+    username: String,
+    password: String,
+    auth: String,
+    #[serde(alias = "identity_token")]
+    identitytoken: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Tls {
+    ca_file: String,
+    cert_file: String,
+    key_file: String,
+    insecure_skip_verify: bool,
+}
+
+impl Registry {
+    pub fn has_legacy_settings(&self) -> bool {
+        !(self.mirrors.is_empty() && self.configs.is_empty() && self.auths.is_empty())
+    }
+
+    /// The entry for a registry, or else the one for all. An entry without endpoints gives `Some(None)`.
+    pub fn mirror(&self, host: &str) -> Option<Option<&Mirror>> {
+        self.mirrors.get(host).or_else(|| self.mirrors.get("*")).map(Option::as_ref)
+    }
+
+    pub fn tls(&self, host: &str) -> Option<&Tls> {
+        self.configs.get(host)?.as_ref()?.tls.as_ref()
+    }
+
+    pub fn auth(&self, host: &str) -> Option<&Auth> {
+        let is_host = |key: &str| key == host || Address::parse(key).is_ok_and(|address| address.host == host);
+        let oldest = self.auths.iter().find(|(key, _)| is_host(key)).map(|(_, auth)| auth);
+        oldest.or_else(|| self.configs.get(host)?.as_ref()?.auth.as_ref())
+    }
+
+    /// Whether it has mirrors, TLS settings or a login for the image's registry.
+    pub fn concerns(&self, image: &Reference) -> bool {
+        let host = image.api_host();
+        self.mirror(&image.host).is_some() || self.tls(host).is_some() || self.auth(host).is_some()
+    }
+
+    /// The hosts that are asked when there is no `config_path`.
+    pub fn legacy_hosts(&self, image: &Reference, reads_tls: bool) -> Result<Vec<Host>, Invalid> {
+        let scheme = |host: &str| if is_loopback_host(host) { "http" } else { "https" };
+        let mut addresses = Vec::new();
+        for endpoint in self.mirror(&image.host).flatten().iter().flat_map(|mirror| &mirror.endpoint) {
+            let prefix = format!("{}://", scheme(endpoint.split('/').next().unwrap_or_default()));
+            let mut address =
+                Address::parse(&format!("{}{endpoint}", if endpoint.contains("://") { "" } else { &prefix }))?;
+            if address.path.is_empty() {
+                address.path = "/v2".to_owned();
+            }
+            addresses.push(address);
+        }
+        if addresses.iter().all(|address| address.host != image.host) {
+            addresses.push(Address::new(scheme(&image.host), image.api_host()));
+        }
+        let with_tls = |address: Address| match self.tls(&address.host).filter(|_| reads_tls) {
+            Some(tls) if tls.cert_file.is_empty() != tls.key_file.is_empty() => {
+                Err(Invalid::new("sets only one of cert_file and key_file"))
+            }
+            Some(tls) => Ok(tls.applied_to(Host::at(address))),
+            None => Ok(Host::at(address)),
+        };
+        addresses.into_iter().map(with_tls).collect()
+    }
+}
+
+impl Tls {
+    pub fn applied_to(&self, host: Host) -> Host {
+        let has_client = !self.cert_file.is_empty() && !self.key_file.is_empty();
+        let tls = TlsFiles {
+            cas: (!self.ca_file.is_empty()).then(|| self.ca_file.clone().into()).into_iter().collect(),
+            clients: has_client
+                .then(|| (self.cert_file.clone().into(), self.key_file.clone().into()))
+                .into_iter()
+                .collect(),
+        };
+        Host { tls, skip_verify: self.insecure_skip_verify.then_some(true), ..host }
+    }
+}
+
+impl Auth {
+    /// An identity token is a password without a user name.
+    pub fn login(&self, file: &Path, host: &str) -> Result<Option<Login>, Invalid> {
+        let (username, password) = if !self.username.is_empty() {
+            (self.username.clone(), self.password.clone())
+        } else if !self.identitytoken.is_empty() {
+            (String::new(), self.identitytoken.clone())
+        } else if !self.auth.is_empty() {
+            let problem = "has an auth for this registry that isn't user:password in base64";
+            credentials::decode_auth(&self.auth).map_err(|_| Invalid::new(problem))?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Login::new(format!("File/{}", shown(file)), host.to_owned(), username, password)))
+    }
+}

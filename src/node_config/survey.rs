@@ -1,0 +1,139 @@
+//! One reading of the node's files for one image, and what it finds on the way.
+
+use std::path::{Path, PathBuf};
+
+use super::node_files::{NodeFiles, ReadError, file_name};
+use crate::model::node_report::{Concern, ConfigFinding, ConfigReport, Edit, Effect};
+use crate::model::reference::Reference;
+use crate::text;
+
+const MAX_FINDINGS: usize = 16;
+const MAX_TEXT_BYTES: usize = 400;
+/// Bounds the requests of a replay, and the certificates held for it.
+const MAX_ENDPOINTS: usize = 16;
+
+pub struct Survey<'a> {
+    pub files: &'a NodeFiles,
+    pub image: &'a Reference,
+    /// The gravest first.
+    findings: Vec<ConfigFinding>,
+    read_at_start: Vec<Edit>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(files: &'a NodeFiles, image: &'a Reference) -> Self {
+        Survey { files, image, findings: Vec::new(), read_at_start: Vec::new() }
+    }
+
+    pub fn finish(self, report: &mut ConfigReport) {
+        (report.findings, report.read_at_start) = (self.findings, self.read_at_start);
+    }
+
+    /// Records when a path was changed, of which a running runtime knows only what it held at its start.
+    pub fn record_edit(&mut self, concern: Concern, path: &Path) {
+        let modified = self.files.metadata(path).ok().and_then(|found| found.modified().ok()?.try_into().ok());
+        let Some(at) = modified else { return };
+        self.read_at_start.retain(|edit| edit.concern != concern || edit.at > at);
+        if self.read_at_start.iter().all(|edit| edit.concern != concern) {
+            self.read_at_start.push(Edit { concern, file: shown(path), at });
+        }
+    }
+
+    /// Reads a file of the runtime's own settings or environment.
+    pub fn read_settings(&mut self, file: &Path) -> Option<Vec<u8>> {
+        self.record_edit(Concern::Endpoints, file);
+        self.read(Concern::Endpoints, file)
+    }
+
+    pub fn report(&mut self, effect: Effect, concern: Concern, file: impl AsRef<Path>, problem: &str) {
+        self.advise(effect, concern, file, problem, "");
+    }
+
+    pub fn advise(&mut self, effect: Effect, concern: Concern, file: impl AsRef<Path>, problem: &str, fix: &str) {
+        let problem = text::clean(problem, MAX_TEXT_BYTES);
+        let fix = (!fix.is_empty()).then(|| text::clean(fix, MAX_TEXT_BYTES));
+        let finding = ConfigFinding { effect, concern, file: shown(file.as_ref()), problem, fix };
+        if !self.findings.contains(&finding) {
+            self.findings.push(finding);
+            self.findings.sort_by_key(|finding| match finding.effect {
+                Effect::Fatal => 0,
+                Effect::Ignored => 1,
+                Effect::Unread => 2,
+                Effect::UnreadLogins => 3,
+                Effect::Note => 4,
+            });
+            self.findings.truncate(MAX_FINDINGS);
+        }
+    }
+
+    pub fn unread(&mut self, concern: Concern, file: &Path, error: ReadError) {
+        let effect = if concern == Concern::Login { Effect::UnreadLogins } else { Effect::Unread };
+        self.report(effect, concern, file, &error.to_string());
+    }
+
+    /// A file that the runtime can do without. Any failure but its absence is a finding.
+    pub fn read(&mut self, concern: Concern, file: &Path) -> Option<Vec<u8>> {
+        self.unless_unread(concern, file, self.files.read(file))
+    }
+
+    /// A file that few nodes have, so that it is no finding if its directory isn't mounted.
+    pub fn read_if_mounted(&mut self, concern: Concern, file: &Path) -> Option<Vec<u8>> {
+        match self.files.read(file) {
+            Err(ReadError::NotMounted) => None,
+            result => self.unless_unread(concern, file, result),
+        }
+    }
+
+    /// The files of a drop-in directory whose names end in `suffix`, in name order.
+    pub fn drop_ins(&mut self, concern: Concern, directory: &Path, suffix: &str) -> Vec<PathBuf> {
+        let mut paths = match self.files.list(directory) {
+            Err(ReadError::NotMounted) if is_seldom_used(directory) => Vec::new(),
+            result => self.unless_unread(concern, directory, result).unwrap_or_default(),
+        };
+        paths.retain(|path| file_name(path).ends_with(suffix) && !self.is_directory(path));
+        paths
+    }
+
+    pub fn is_directory(&self, path: &Path) -> bool {
+        self.files.metadata(path).is_ok_and(|found| found.is_dir())
+    }
+
+    /// Whether a file that can't be parsed seems to be about the image's registry.
+    pub fn is_mentioned_in(&self, bytes: &[u8]) -> bool {
+        String::from_utf8_lossy(bytes).contains(&self.image.host)
+    }
+
+    /// Cuts an overlong list of places to pull from, keeping the last, which is the registry itself.
+    pub fn bound<T>(&mut self, file: &Path, places: &mut Vec<T>) {
+        if places.len() > MAX_ENDPOINTS {
+            let problem = format!("gives {} endpoints, of which {MAX_ENDPOINTS} were replayed", places.len());
+            self.report(Effect::Unread, Concern::Endpoints, file, &problem);
+            places.drain(MAX_ENDPOINTS - 1..places.len() - 1);
+        }
+    }
+
+    fn unless_unread<T>(&mut self, concern: Concern, path: &Path, result: Result<T, ReadError>) -> Option<T> {
+        if let Err(error) = result
+            && error != ReadError::Absent
+        {
+            self.unread(concern, path, error);
+        }
+        result.ok()
+    }
+}
+
+/// Whether so few nodes keep settings there that it is no finding if it isn't mounted.
+fn is_seldom_used(path: &Path) -> bool {
+    ["/run", "/usr", "/lib", "/root", "/etc/systemd/system.conf.d"].iter().any(|place| path.starts_with(place))
+}
+
+/// A path that is safe to publish. People paste keys where a file's name belongs.
+pub fn shown(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-:@+~*?[]' ".contains(c);
+    if path.len() <= 200 && path.chars().all(is_plain) && !path.contains("-----") {
+        path.into_owned()
+    } else {
+        "(a value that is no file name)".to_owned()
+    }
+}

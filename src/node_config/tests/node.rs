@@ -1,0 +1,155 @@
+//! What is read whatever the runtime: roots, proxy, hosts and kubelet's credentials.
+
+use super::*;
+
+const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+const DROP_IN: &str = "/etc/systemd/system/containerd.service.d/proxy.conf";
+
+#[test]
+fn a_default_install_reports_only_kubelets_directory() {
+    let node =
+        Node::new().file(BUNDLE, certificate().0).link("/etc/ssl/certs/a.pem", "/usr/share/ca-certificates/a.crt");
+    fs::remove_dir_all(node.place("/var")).unwrap();
+    for runtime in [CONTAINERD, "containerd://2.2.7", "cri-o://1.34.0", "docker://28.1.1"] {
+        let route = node.route(runtime);
+        assert_finding(&route, Effect::UnreadLogins, "/var/lib/kubelet/config.json", "outside the directories");
+        assert_eq!((route.endpoints.len(), route.roots.unwrap().len()), (1, 1));
+    }
+}
+
+#[test]
+fn roots_are_the_first_bundle_and_the_directories() {
+    let count = |node: &Node| node.route(CONTAINERD).roots.map(|roots| roots.len());
+    let damaged = "-----BEGIN CERTIFICATE-----\n!!\n-----END CERTIFICATE-----\n";
+    let node = Node::new()
+        .file(BUNDLE, format!("# comment\n{damaged}{}", certificate().0))
+        .file("/etc/ssl/cert.pem", certificate().0)
+        .file("/etc/ssl/certs/added", certificate().0.replace('\n', "\r\n"))
+        .link("/etc/ssl/certs/1a2b3c4d.0", "added");
+    assert_eq!(count(&node), Some(2));
+    let node = node.file(DROP_IN, "[Service]\nEnvironment=SSL_CERT_FILE=/etc/ssl/cert.pem SSL_CERT_DIR=/etc/none");
+    assert_eq!(count(&node), Some(1));
+
+    let elsewhere = Node::new().link(BUNDLE, "/usr/share/ca-certificates/bundle.crt");
+    assert_finding(&elsewhere.route(CONTAINERD), Effect::Unread, BUNDLE, "outside the directories");
+    assert_eq!(count(&elsewhere), None);
+}
+
+#[test]
+fn the_proxy_comes_from_systemd_in_its_order() {
+    let proxy = |node: &Node| {
+        let proxy = node.route(CONTAINERD).proxy;
+        (proxy.https.unwrap_or_default(), proxy.no_proxy, proxy.source.unwrap_or_default())
+    };
+    let node =
+        Node::new().file("/etc/systemd/system.conf", "[Manager]\nDefaultEnvironment=https_proxy=all.test no_proxy=x");
+    assert_eq!(proxy(&node), ("all.test".into(), "x".into(), "/etc/systemd/system.conf".into()));
+
+    let unit = "[Service]\nEnvironment=HTTPS_PROXY=old.test\nEnvironment=\n#Environment=HTTPS_PROXY=no.test\n\
+        Environment=\"HTTPS_PROXY=http://u:p%%40@own.test\" \\\n  NO_PROXY='a, b'\nEnvironmentFile=-/etc/default/%N";
+    let node = node.file(DROP_IN, unit).file(&format!("{DROP_IN}.bak"), "[Service]\nEnvironment=HTTPS_PROXY=bak.test");
+    assert_eq!(proxy(&node), ("http://u:p%40@own.test".into(), "a, b".into(), DROP_IN.into()));
+
+    let node = node.file("/etc/default/containerd", "; comment\r\nHTTPS_PROXY = \"file.test\"\r\n");
+    assert_eq!(proxy(&node), ("file.test".into(), "a, b".into(), "/etc/default/containerd".into()));
+    assert_quiet(&node.route(CONTAINERD));
+}
+
+#[test]
+fn a_proxy_that_systemd_drops_is_reported_where_it_would_have_been_used() {
+    for (file, content, words) in [
+        (DROP_IN, "Environment=HTTPS_PROXY=p.test", "outside the section"),
+        (DROP_IN, "[Service]\nEnvironment=HTTPS_PROXY=http://u:p%40@p.test", "isn't doubled"),
+        ("/etc/environment", "export HTTPS_PROXY=p.test", "`export`"),
+    ] {
+        let node = Node::new().file(DROP_IN, "[Service]\nEnvironmentFile=/etc/environment").file(file, content);
+        let route = node.route(CONTAINERD);
+        assert_finding(&route, Effect::Ignored, file, words);
+        assert_eq!(route.proxy.https, None);
+        assert_quiet(&node.route_of(CONTAINERD, "localhost:5000/app"));
+    }
+}
+
+#[test]
+fn rke2_has_a_proxy_for_containerd_alone() {
+    let node = Node::new().file("/etc/default/rke2-agent", "HTTPS_PROXY=all.test\nCONTAINERD_HTTPS_PROXY=own.test");
+    let proxy = node.route("containerd://2.1.4-k3s1").proxy;
+    assert_eq!(proxy.for_url(&"https://reg.test".parse().unwrap()).unwrap().as_str(), "http://own.test/");
+    assert_eq!(proxy.for_url(&"https://registry.ns.svc".parse().unwrap()), None);
+}
+
+#[test]
+fn kubelet_uses_the_first_file_that_decodes() {
+    let sources =
+        |node: &Node| -> Vec<_> { node.route(CONTAINERD).kubelet_logins.into_iter().map(|it| it.source).collect() };
+    let (own, auths) = ("/var/lib/kubelet/config.json", r#"{"auths": {"reg.test": {"auth": "YTpi"}}}"#);
+    let node = Node::new().file("/root/.docker/config.json", auths).file(own, &auths[..30]);
+    assert_finding(&node.route(CONTAINERD), Effect::Ignored, own, "kubelet ignores it");
+    assert_eq!(sources(&node), [""; 0]);
+    let node = node.file("/etc/systemd/system/kubelet.service", "[Service]\nUser=root");
+    assert_eq!(sources(&node), ["File//root/.docker/config.json"]);
+    let node = node.file(own, auths);
+    assert_eq!(sources(&node), ["File//var/lib/kubelet/config.json"]);
+    assert_eq!(sources(&node.file(own, "{}")), [""; 0]);
+}
+
+#[test]
+fn providers_are_matched_in_the_usual_and_the_given_places() {
+    let mut node = Node::new()
+        .file(
+            "/etc/eks/image-credential-provider/config.json",
+            r#"{"providers": [{"name": "a", "matchImages": ["*.test"]}]}"#,
+        )
+        .file(
+            "/etc/providers/b.yaml",
+            "providers:\n- {name: b, matchImages: [reg.test/team]}\n- {name: c, matchImages: [x.test]}",
+        );
+    assert_eq!(node.route(CONTAINERD).report.providers, ["a"]);
+    node.paths.credential_provider_config = vec!["/etc/providers".into(), "/opt/providers.yaml".into()];
+    let route = node.route(CONTAINERD);
+    assert_eq!(route.report.providers, ["a", "b"]);
+    assert_finding(&route, Effect::UnreadLogins, "/opt/providers.yaml", "outside the directories");
+}
+
+#[test]
+fn the_hosts_file_gives_every_address_of_a_name() {
+    let node =
+        Node::new().file("/etc/hosts", "192.0.2.1\tReg.Test. reg # old\r\n#192.0.2.2 reg\nnonsense reg\n::1 reg\n");
+    let hosts = crate::node_config::hosts_file(&node.paths);
+    assert_eq!(
+        (hosts.len(), format!("{:?} {:?}", hosts["reg.test"], hosts["reg"])),
+        (2, "[192.0.2.1] [192.0.2.1, ::1]".into())
+    );
+}
+
+#[test]
+fn the_last_edit_that_needs_a_restart_is_reported() {
+    let drop_in = "/etc/systemd/system/containerd.service.d/proxy.conf";
+    let node = Node::with_certs_d().file(drop_in, "[Service]\nEnvironment=HTTPS_PROXY=p.test").file(HOSTS_TOML, MIRROR);
+    let edit_in = |path, seconds| {
+        let later = std::time::SystemTime::now() + std::time::Duration::from_secs(seconds);
+        fs::File::open(node.place(path)).unwrap().set_modified(later).unwrap();
+        let edits = node.route(CONTAINERD).report.read_at_start;
+        edits.into_iter().map(|edit| edit.file).collect::<Vec<_>>()
+    };
+    assert_eq!(edit_in(CONFIG, 100), [CONFIG]);
+    assert_eq!(edit_in(drop_in, 200), [drop_in]);
+    assert_eq!(edit_in(HOSTS_TOML, 300), [drop_in], "hosts.toml is read at every pull");
+    assert!(node.route(CONTAINERD).report.has_proxy);
+    assert!(!node.route_of(CONTAINERD, "localhost:5000/app").report.has_proxy);
+}
+
+#[test]
+fn what_is_not_mounted_is_unread_and_not_absent() {
+    let node = Node::new();
+    fs::remove_dir_all(node.place("/etc")).unwrap();
+    for (runtime, path) in [
+        (CONTAINERD, "/etc/systemd/system"),
+        ("containerd://2.1.4-k3s1", "/etc/rancher/k3s/registries.yaml"),
+        ("cri-o://1.34.0", "/etc/containers/registries.conf.d"),
+        ("docker://28.1.1", "/etc/docker/certs.d/reg.test"),
+    ] {
+        let findings = node.route(runtime).report.findings;
+        assert!(findings.iter().any(|it| it.effect == Effect::Unread && it.file == path), "{path}: {findings:#?}");
+    }
+}
