@@ -186,8 +186,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
         #[test]
         fn cleaned_text_is_bounded_and_printable(text in ".*", max_bytes in 0usize..40) {
             let cleaned = clean(&text, max_bytes);

@@ -1,13 +1,16 @@
 //! Diagnoses from made-up worlds. A world answers each question as the driver's I/O would.
 
 mod cases;
-mod conduct;
+mod catalogue;
 mod node;
 mod rules;
+mod safety;
+mod snapshot;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use self::snapshot::{Snapshot, render};
 use super::diagnose;
 use crate::model::cause::Cause;
 use crate::model::credentials::{Contents, Credentials, PullSecret};
@@ -183,17 +186,4 @@ fn verdict(evidence: Evidence, replay: impl Fn(Vantage, &Plan) -> Vec<Attempt>) 
 fn replay_answer(question: &Question, replay: impl Fn(Vantage, &Plan) -> Vec<Attempt>) -> Option<Answer> {
     let Question::Replay(vantage, plan) = question else { return None };
     Some(Answer::Replay(replayed(*vantage, replay(*vantage, plan))))
-}
-
-#[track_caller]
-fn check(verdict: &Verdict, cause: Cause, confidence: Confidence, summary_has: &[&str]) {
-    assert_eq!((verdict.cause, verdict.confidence), (cause, confidence), "{verdict:#?}");
-    for words in summary_has {
-        assert!(verdict.summary.contains(words), "{words:?} is not in {:?}", verdict.summary);
-    }
-}
-
-#[track_caller]
-fn check_note(verdict: &Verdict, words: &str) {
-    assert!(verdict.notes.iter().any(|note| note.contains(words)), "{words:?} is not in {:#?}", verdict.notes);
 }

@@ -17,6 +17,7 @@ fn unlisted(account_secrets: &[&str], secrets: Vec<PullSecret>) -> impl Fn(&Ques
 
 #[test]
 fn a_node_port_on_loopback() {
+    let snapshot = Snapshot::default();
     let image = "127.0.0.1:31666/team/app:1";
     let world = |question: &Question| match question {
         Question::NodePort(31666) => {
@@ -26,70 +27,75 @@ fn a_node_port_on_loopback() {
     };
     let no_route = r#"failed to do request: Head "http://127.0.0.1:31666/v2/team/app/manifests/1": dial tcp 127.0.0.1:31666: connect: no route to host"#;
     let (found, _) = settle(failing(image, no_route, vec![]), world);
-    check(&found, HostUnreachable, Confirmed, &["each node itself", "Service shop/registry", "no ready endpoints"]);
+    snapshot.check(&found, HostUnreachable, Confirmed);
 
     let bad_request = "failed to resolve image: pulling from host 127.0.0.1:31666 failed with status code [manifests 1]: 400 Bad Request";
-    check(&settle(failing(image, bad_request, vec![]), world).0, HttpsRequired, Likely, &["TLS"]);
+    snapshot.check(&settle(failing(image, bad_request, vec![]), world).0, HttpsRequired, Likely);
 }
 
 #[test]
 fn a_digest_that_the_log_says_nothing_about() {
+    let snapshot = Snapshot::default();
     let image = format!("ci.test/release@sha256:{}", "ab".repeat(32));
     let journal = format!("Jun 01 12:00:00 host release-image-download.sh[12]: Error: unable to pull {image}\n");
     let finding = paste::findings(journal.as_bytes()).unwrap().remove(0);
     let subject = Subject { image: finding.image, ..Subject::default() };
     let (pasted, questions) =
         diagnose(&Evidence { subject, symptom: Some(finding.symptom.clone()), ..Evidence::default() }, now());
-    check(&pasted, Unknown, Confidence::Unknown, &[&image]);
+    snapshot.check(&pasted, Unknown, Confidence::Unknown);
     assert_eq!((pasted.fixes[0].command.clone(), questions), (Some(format!("pulldoctor check {image}")), vec![]));
 
     let probed = verdict(failing(&image, &not_found(&image), vec![]), |_, plan| open_registry(plan, &["1"]));
-    check(&probed, DigestNotFound, Confirmed, &["pruned", "never pushed"]);
+    snapshot.check(&probed, DigestNotFound, Confirmed);
 }
 
 #[test]
 fn a_tag_that_was_lost_at_the_wrong_colon() {
+    let snapshot = Snapshot::default();
     let image = "192.0.2.7:6000/kube/kube-apiserver";
     let found = verdict(failing(image, &not_found(&format!("{image}:latest")), vec![]), |_, plan| {
         open_registry(plan, &["v1.14.3"])
     });
-    check(&found, TagNotFound, Confirmed, &["No tag was given", "latest", "v1.14.3"]);
+    snapshot.check(&found, TagNotFound, Confirmed);
     assert_eq!(found.fixes[0].command, Some(format!("kubectl -n shop set image deployment/web app={image}:v1.14.3")));
 
     let error = "pull access denied, repository does not exist or may require authorization";
     let found = verdict(failing("192.0.2.7:6000", error, vec![]), |_, plan| private_registry(plan));
-    assert!(found.summary.contains("port 6000 became the tag"), "{}", found.summary);
+    snapshot.add(&found);
 }
 
 #[test]
 fn a_busy_layer_that_everyone_took_for_a_bad_secret() {
+    let snapshot = Snapshot::default();
     let error = "failed to extract layer sha256:aa: failed to unmount /var/lib/containerd/tmpmounts/x: device or resource busy: unknown";
     let found = verdict(failing(APP, error, vec![absent("regcred")]), |_, plan| private_registry(plan));
-    check(&found, LayerExtractionFailed, Confirmed, &[]);
+    snapshot.check(&found, LayerExtractionFailed, Confirmed);
     assert_eq!((found.health.authorized, found.fix_in), (Some(true), FixIn::Node));
 }
 
 #[test]
 fn an_operator_that_dropped_the_pull_secret() {
+    let snapshot = Snapshot::default();
     let others = vec![secret("stale", "r.test", "wrong"), secret("regcred", "r.test", GOOD_PASSWORD)];
     let mut evidence = failing(APP, &unauthorized(), vec![]);
     evidence.subject.owner.as_mut().unwrap().manager = Some("Database db".to_owned());
     let (found, _) = settle(evidence, unlisted(&[], others));
-    check(&found, CredentialsMissing, Confirmed, &["Secret regcred", "doesn't list"]);
+    snapshot.check(&found, CredentialsMissing, Confirmed);
     assert!(found.fixes[0].verified && found.fixes[0].description.contains("Database db"), "{:?}", found.fixes);
 }
 
 #[test]
 fn one_public_image_in_an_air_gapped_cluster() {
+    let snapshot = Snapshot::default();
     let mut evidence = failing(APP, &transport_error("r.test", "dial tcp: lookup r.test: no such host"), vec![]);
     evidence.subject.other_images = vec!["inside.test/a:1".to_owned(), "inside.test/b:1".to_owned()];
     let found = verdict(evidence, |_, _| vec![attempt("r.test", Some(no_such_host()))]);
-    check(&found, DnsFailure, Confirmed, &[]);
-    check_note(&found, "other images come from inside.test");
+    snapshot.check(&found, DnsFailure, Confirmed);
 }
 
 #[test]
 fn a_new_openshift_namespace() {
+    let snapshot = Snapshot::default();
     let host = "image-registry.openshift-image-registry.svc:5000";
     let (image, name) = (format!("{host}/shop/app:1"), "default-dockercfg-x7k2p");
     let pod = |secrets| Evidence {
@@ -99,13 +105,13 @@ fn a_new_openshift_namespace() {
         ..failing(&image, "", secrets)
     };
     let (admitted_early, _) = settle(pod(vec![]), unlisted(&[name], vec![secret(name, host, GOOD_PASSWORD)]));
-    check(&admitted_early, CredentialsMissing, Confirmed, &["admitted before ServiceAccount default"]);
+    snapshot.check(&admitted_early, CredentialsMissing, Confirmed);
     assert_eq!(admitted_early.fixes[0].command.as_deref(), Some("kubectl -n shop rollout restart deployment/web"));
 
-    check(&settle(pod(vec![absent(name)]), unlisted(&[], vec![])).0, PullSecretNotFound, Confirmed, &[name]);
+    snapshot.check(&settle(pod(vec![absent(name)]), unlisted(&[], vec![])).0, PullSecretNotFound, Confirmed);
 
     let (still_empty, _) =
         settle(pod(vec![secret_of(name, "kubernetes.io/dockercfg", json!({}))]), unlisted(&[name], vec![]));
     assert_eq!((still_empty.cause, still_empty.retry), (CredentialsMissing, Retry::MayHelp));
-    assert!(still_empty.fixes[0].description.starts_with("No action"));
+    snapshot.add(&still_empty);
 }

@@ -9,6 +9,7 @@ fn on_runtime(runtime: &str, evidence: Evidence) -> Evidence {
 
 #[test]
 fn a_setting_is_named_as_the_nodes_runtime_spells_it() {
+    let snapshot = Snapshot::default();
     let errors = ["x509: certificate signed by unknown authority", "http: server gave HTTP response to HTTPS client"];
     for (runtime, settings) in [
         ("containerd://2.1.4-k3s1", ["configs.\"r.test\".tls.ca_file", "http://r.test under mirrors.\"r.test\""]),
@@ -18,6 +19,7 @@ fn a_setting_is_named_as_the_nodes_runtime_spells_it() {
         for (error, setting) in errors.into_iter().zip(settings) {
             let (found, _) =
                 settle(on_runtime(runtime, failing(APP, &transport_error("r.test", error), vec![])), |_| None);
+            snapshot.add_titled(runtime, &found);
             let fix = &found.fixes[0].description;
             assert!(fix.contains(setting) && !fix.contains("hosts.toml"), "{runtime}: {fix}");
         }
@@ -26,14 +28,16 @@ fn a_setting_is_named_as_the_nodes_runtime_spells_it() {
 
 #[test]
 fn a_hosts_toml_is_not_advised_without_the_config_path_that_it_needs() {
+    let snapshot = Snapshot::default();
     let error = transport_error("r.test", "http: server gave HTTP response to HTTPS client");
     let evidence = on_runtime("containerd://1.7.27", with_agent(failing(APP, &error, vec![])));
     let found = verdict(evidence, |_, _| vec![attempt("r.test", Some((Step::Tls, FaultKind::PlainHttp)))]);
-    assert!(found.fixes[0].description.contains("Then set config_path"), "{found:#?}");
+    snapshot.check(&found, Cause::PlainHttpRegistry, Confidence::Confirmed);
 }
 
 #[test]
 fn an_unread_file_casts_no_doubt_on_what_the_registry_itself_answers() {
+    let snapshot = Snapshot::default();
     let world = |question: &Question| {
         let Question::Replay(vantage, plan) = question else { return None };
         let mut replay = replayed(*vantage, open_registry(plan, &[]));
@@ -49,17 +53,18 @@ fn an_unread_file_casts_no_doubt_on_what_the_registry_itself_answers() {
         Some(Answer::Replay(replay))
     };
     let (found, _) = settle(with_agent(failing(APP, &not_found(APP), vec![])), world);
-    check(&found, Cause::TagNotFound, Confidence::Confirmed, &[]);
+    snapshot.check(&found, Cause::TagNotFound, Confidence::Confirmed);
     assert!(found.notes.is_empty(), "{found:#?}");
 }
 
 #[test]
 fn disk_pressure_is_in_the_summary_only_where_it_explains_the_error() {
+    let snapshot = Snapshot::default();
     let under_pressure = |error: &str| {
         let node = Some(Node { name: "node1".into(), disk_pressure: true, ..Node::default() });
         verdict(Evidence { node, ..failing(APP, error, vec![]) }, |_, plan| open_registry(plan, &[]))
     };
     let full = under_pressure("failed to copy: write /var/lib/containerd/x: no space left on device");
-    check(&full, Cause::NodeDiskFull, Confidence::Confirmed, &["DiskPressure"]);
-    check_note(&under_pressure(&not_found(APP)), "DiskPressure");
+    snapshot.check(&full, Cause::NodeDiskFull, Confidence::Confirmed);
+    snapshot.add(&under_pressure(&not_found(APP)));
 }

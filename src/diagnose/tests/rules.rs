@@ -1,4 +1,4 @@
-//! The rules of evidence, and those rules of conduct that the diagnosis enforces. Rule 7 is tested in `probe::tls`.
+//! The rules of evidence in `docs/architecture.md`. Rule 7 is tested in `probe::tls`.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -24,46 +24,50 @@ fn dns_error() -> String {
 
 #[test]
 fn rule_1_our_own_blocked_egress_never_replaces_the_nodes_401() {
+    let snapshot = Snapshot::default();
     let found = verdict(failing(APP, &unauthorized(), vec![secret("s", "r.test", "x")]), egress_blocked);
-    check(&found, Unauthorized, Likely, &[]);
+    snapshot.check(&found, Unauthorized, Likely);
     assert_eq!(found.health.registry_reachable, Some(true));
-    check_note(&found, "timed out");
 }
 
 #[test]
 fn rule_1_our_401_says_nothing_of_the_nodes_not_found() {
+    let snapshot = Snapshot::default();
     let image = format!("{ECR}/team/app:1");
     let found = verdict(failing(&image, &not_found(&image), vec![]), |_, plan| private_registry(plan));
-    check(&found, ImageNotFound, Likely, &[]);
+    snapshot.check(&found, ImageNotFound, Likely);
     assert_eq!(found.reproduced_from, None);
 }
 
 #[test]
 fn rule_1_without_an_error_our_own_network_is_no_cause() {
+    let snapshot = Snapshot::default();
     let evidence = Evidence {
         symptom: Symptom::from_waiting("ImagePullBackOff", "Back-off pulling image \"x\""),
         ..failing(APP, "", vec![])
     };
-    check(&verdict(evidence.clone(), egress_blocked), Unknown, Confidence::Unknown, &[]);
-    check(&verdict(evidence, |_, plan| open_registry(plan, &["2"])), TagNotFound, Likely, &[]);
+    snapshot.check(&verdict(evidence.clone(), egress_blocked), Unknown, Confidence::Unknown);
+    snapshot.check(&verdict(evidence, |_, plan| open_registry(plan, &["2"])), TagNotFound, Likely);
 }
 
 #[test]
 fn rule_2_a_missing_secret_beside_a_mistyped_tag_is_a_note() {
+    let snapshot = Snapshot::default();
     let found = verdict(failing(APP, &not_found(APP), vec![absent("regcred")]), |_, plan| open_registry(plan, &["v1"]));
-    check(&found, TagNotFound, Confirmed, &["v1 does"]);
-    check_note(&found, "regcred does not exist");
+    snapshot.check(&found, TagNotFound, Confirmed);
 }
 
 #[test]
 fn rule_2_a_trailing_newline_is_the_cause_only_if_the_login_works_without_it() {
+    let snapshot = Snapshot::default();
     let diagnose = |password| {
         verdict(failing(APP, &unauthorized(), vec![secret("s", "r.test", password)]), |_, plan| private_registry(plan))
     };
     let (only_flaw, wrong_anyway) = (diagnose("good-password\n"), diagnose("wrong\n"));
-    check(&only_flaw, CredentialsRejected, Confirmed, &["newline"]);
+    snapshot.check(&only_flaw, CredentialsRejected, Confirmed);
     assert!(only_flaw.fixes[0].verified);
-    assert!(!wrong_anyway.summary.contains("newline") && !wrong_anyway.fixes[0].verified);
+    snapshot.check(&wrong_anyway, CredentialsRejected, Confirmed);
+    assert!(!wrong_anyway.fixes[0].verified);
 }
 
 fn behind_mirror(error: &str, first: (Step, FaultKind), upstream: (Step, FaultKind)) -> Verdict {
@@ -75,22 +79,23 @@ fn behind_mirror(error: &str, first: (Step, FaultKind), upstream: (Step, FaultKi
 
 #[test]
 fn rule_3_with_the_upstream_out_of_reach_the_first_mirrors_failure_is_the_cause() {
+    let snapshot = Snapshot::default();
     let lacks_tag = (Step::Manifest, FaultKind::NotFound(Repository::Exists(None)));
     let found = behind_mirror(&dns_error(), lacks_tag, no_such_host());
-    check(&found, TagNotFound, Confirmed, &["m.test", "hosts.toml"]);
+    snapshot.check(&found, TagNotFound, Confirmed);
     assert_eq!(found.endpoint.as_deref(), Some("m.test"));
 }
 
 #[test]
 fn rule_3_a_dead_mirror_does_not_hide_the_upstreams_404() {
+    let snapshot = Snapshot::default();
     let error = transport_error("m.test", "dial tcp 10.0.0.1:443: connect: connection refused");
     let found = behind_mirror(
         &error,
         (Step::Connect, FaultKind::Refused),
         (Step::Manifest, FaultKind::NotFound(Repository::Missing)),
     );
-    check(&found, RepositoryNotFound, Confirmed, &[]);
-    check_note(&found, "m.test");
+    snapshot.check(&found, RepositoryNotFound, Confirmed);
 }
 
 fn with_finding(effect: Effect, concern: Concern, runtime_tested: bool) -> Verdict {
@@ -113,19 +118,15 @@ fn with_finding(effect: Effect, concern: Concern, runtime_tested: bool) -> Verdi
 
 #[test]
 fn rule_3_ignored_configuration_is_the_cause_only_of_what_it_would_have_prevented() {
-    check(
-        &with_finding(Effect::Ignored, Concern::Endpoints, true),
-        RuntimeConfigInvalid,
-        Confirmed,
-        &["/etc/x/hosts.toml"],
-    );
+    let snapshot = Snapshot::default();
+    snapshot.check(&with_finding(Effect::Ignored, Concern::Endpoints, true), RuntimeConfigInvalid, Confirmed);
     let ignored_ca = with_finding(Effect::Ignored, Concern::Trust, true);
-    check(&ignored_ca, DnsFailure, Confirmed, &[]);
-    check_note(&ignored_ca, "/etc/x/hosts.toml");
+    snapshot.check(&ignored_ca, DnsFailure, Confirmed);
 }
 
 #[test]
 fn rule_4_the_first_match_wins() {
+    let snapshot = Snapshot::default();
     let expired_jwt = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp":1700000000}"#));
     let mut secrets = vec![
         (
@@ -144,20 +145,21 @@ fn rule_4_the_first_match_wins() {
         let listed = secrets.iter().rev().map(|(_, secret)| secret.clone()).collect();
         let found = verdict(failing(APP, &unauthorized(), listed), |_, plan| private_registry(plan));
         if secrets.is_empty() {
-            return check(&found, CredentialsMissing, Confirmed, &[]);
+            return snapshot.check(&found, CredentialsMissing, Confirmed);
         }
-        let (cause, secret) = secrets.remove(0);
-        check(&found, cause, Confirmed, &[&secret.name]);
+        let (cause, _) = secrets.remove(0);
+        snapshot.check(&found, cause, Confirmed);
     }
 }
 
 #[test]
 fn rule_4_cloud_and_public_registries_keep_the_unrefined_cause() {
+    let snapshot = Snapshot::default();
     let image = format!("{ECR}/team/app:1");
     let found = verdict(failing(&image, &status_error(ECR, "401 Unauthorized"), vec![absent("regcred")]), |_, plan| {
         private_registry(plan)
     });
-    check(&found, Unauthorized, Likely, &["cloud credentials"]);
+    snapshot.check(&found, Unauthorized, Likely);
 
     let error = "pull access denied, repository does not exist or may require authorization: server message: insufficient_scope: authorization failed";
     assert_eq!(
@@ -168,31 +170,32 @@ fn rule_4_cloud_and_public_registries_keep_the_unrefined_cause() {
 
 #[test]
 fn rule_4_a_secret_that_we_cannot_read_is_not_blamed() {
+    let snapshot = Snapshot::default();
     let unread = PullSecret { name: "s".into(), contents: Contents::Unreadable("access to it is forbidden".into()) };
-    check(
+    snapshot.check(
         &verdict(failing(APP, &unauthorized(), vec![unread]), |_, plan| private_registry(plan)),
         Unauthorized,
         Likely,
-        &["can't read"],
     );
 }
 
 #[test]
 fn rule_5_confirmed_takes_a_reproduction_or_an_error_with_one_reading() {
+    let snapshot = Snapshot::default();
     let evidence = failing(APP, &unauthorized(), vec![]);
-    check(&verdict(evidence.clone(), |_, plan| private_registry(plan)), CredentialsMissing, Confirmed, &[]);
-    check(&verdict(evidence.clone(), egress_blocked), CredentialsMissing, Likely, &[]);
-    check(&diagnose(&evidence, now()).0, CredentialsMissing, Likely, &[]);
+    snapshot.check(&verdict(evidence.clone(), |_, plan| private_registry(plan)), CredentialsMissing, Confirmed);
+    snapshot.check(&verdict(evidence.clone(), egress_blocked), CredentialsMissing, Likely);
+    snapshot.check(&diagnose(&evidence, now()).0, CredentialsMissing, Likely);
     let full = failing(APP, "failed to copy: write /var/lib/containerd/x: no space left on device", vec![]);
-    check(&verdict(full, egress_blocked), NodeDiskFull, Confirmed, &[]);
+    snapshot.check(&verdict(full, egress_blocked), NodeDiskFull, Confirmed);
 }
 
 #[test]
 fn rule_5_an_unread_file_or_an_untried_runtime_leaves_it_likely() {
+    let snapshot = Snapshot::default();
     let unread = with_finding(Effect::Unread, Concern::Endpoints, true);
-    check(&unread, DnsFailure, Likely, &[]);
-    check_note(&unread, "/etc/x/hosts.toml");
-    check(&with_finding(Effect::Ignored, Concern::Endpoints, false), RuntimeConfigInvalid, Likely, &[]);
+    snapshot.check(&unread, DnsFailure, Likely);
+    snapshot.check(&with_finding(Effect::Ignored, Concern::Endpoints, false), RuntimeConfigInvalid, Likely);
 }
 
 #[test]
@@ -211,6 +214,7 @@ fn rule_6_a_fix_is_verified_only_if_its_replay_passes() {
 
 #[test]
 fn rule_6_recovery_is_seen_only_from_the_position_that_reproduced_the_failure() {
+    let snapshot = Snapshot::default();
     let evidence = with_agent(failing(APP, &not_found(APP), vec![]));
     let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &[]));
     assert_eq!(earlier.reproduced_from.as_deref(), Some("Node/node1"));
@@ -229,6 +233,7 @@ fn rule_6_recovery_is_seen_only_from_the_position_that_reproduced_the_failure() 
         (recovering.cause, recovering.passes_since, recovering.retry),
         (TagNotFound, Some(now()), Retry::MayHelp)
     );
+    snapshot.add(&recovering);
     let long_ago = Verdict { passes_since: Some(now() - jiff::SignedDuration::from_mins(10)), ..recovering };
     assert_eq!(
         verdict(Evidence { earlier: Some(long_ago), ..again }, |_, plan| open_registry(plan, &["1"])).passes_since,
@@ -254,6 +259,7 @@ fn a_refined_cause_is_not_downgraded_when_a_later_probe_fails() {
 
 #[test]
 fn a_login_that_gets_in_shows_that_the_rejected_one_is_not_the_cause() {
+    let snapshot = Snapshot::default();
     let error = format!("[{}, rpc error: code = NotFound desc = {}]", unauthorized(), not_found(APP));
     let mut evidence = failing(APP, "", vec![secret("old", "r.test", "wrong"), secret("new", "r.test", GOOD_PASSWORD)]);
     evidence.symptom = Some(Symptom::parse(&error));
@@ -263,7 +269,7 @@ fn a_login_that_gets_in_shows_that_the_rejected_one_is_not_the_cause() {
             Some(Fault { step: Step::Manifest, host: "r.test".into(), kind: FaultKind::NotFound(Repository::Missing) });
         attempts
     });
-    check(&found, RepositoryNotFound, Confirmed, &[]);
+    snapshot.check(&found, RepositoryNotFound, Confirmed);
     assert_eq!(
         found.credentials.iter().map(|credential| &*credential.outcome).collect::<Vec<_>>(),
         ["Rejected", "Accepted"]
@@ -272,6 +278,7 @@ fn a_login_that_gets_in_shows_that_the_rejected_one_is_not_the_cause() {
 
 #[test]
 fn a_wrong_clock_on_the_node_is_not_the_certificates_fault() {
+    let snapshot = Snapshot::default();
     let error = transport_error(
         "r.test",
         "x509: certificate has expired or is not yet valid: current time 2020-01-01T00:00:00Z is before 2026-01-01T00:00:00Z",
@@ -296,13 +303,14 @@ fn a_wrong_clock_on_the_node_is_not_the_certificates_fault() {
         [(with_agent(failing(APP, &error, vec![])), Confirmed), (failing(APP, &error, vec![]), Likely)]
     {
         let (found, _) = settle(evidence, world);
-        check(&found, CertificateExpired, confidence, &["clock", "behind"]);
+        snapshot.check(&found, CertificateExpired, confidence);
         assert_eq!((found.scope, found.fix_in), (Scope::Node, FixIn::Node));
     }
 }
 
 #[test]
 fn where_the_node_could_not_connect_the_controller_says_only_whether_it_could() {
+    let snapshot = Snapshot::default();
     let error = transport_error("r.test", "dial tcp 10.0.0.1:443: i/o timeout");
     let world = |question: &Question| {
         replay_answer(question, |_, _| vec![attempt("r.test", Some((Step::Connect, FaultKind::Refused)))])
@@ -313,7 +321,10 @@ fn where_the_node_could_not_connect_the_controller_says_only_whether_it_could() 
         "{asked:?}"
     );
     assert_eq!(found.cause, ConnectionTimeout);
-    assert!(!format!("{found:?}").contains("refused") && !format!("{found:?}").contains("seen\""), "{found:#?}");
+    let steps = &found.probes[0].steps;
+    assert!(steps.len() == 2 && steps.iter().all(|step| step.detail.is_none()), "{steps:?}");
+    assert!(!render(&found).contains("refused"), "{}", render(&found));
+    snapshot.add(&found);
 }
 
 #[test]
@@ -345,5 +356,5 @@ fn a_password_that_the_runtimes_error_echoes_is_removed() {
         |_, plan| private_registry(plan),
     );
     assert!(found.runtime_error.as_ref().is_some_and(|error| error.contains("bad password")));
-    assert!(!format!("{found:?}").contains("hunter2"), "{found:#?}");
+    assert!(!render(&found).contains("hunter2"), "{}", render(&found));
 }

@@ -262,8 +262,6 @@ const KEYWORD: &str = "(unauthorized|denied|x509|eof|forbidden|billing|toomanyre
     invalidimagename|errimageneverpull|signaturevalidationfailed|readlink|timeout|manifest_unknown|403|429|503)";
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
     #[test]
     fn no_image_name_changes_the_cause(
         name in proptest::string::string_regex(&format!("{KEYWORD}([/._-]{KEYWORD}){{0,2}}")).unwrap(),

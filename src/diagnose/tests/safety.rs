@@ -18,6 +18,7 @@ fn with_spare_secret(evidence: Evidence, key: &str, is_accounts: bool) -> Verdic
 
 #[test]
 fn no_login_goes_in_the_clear_where_the_node_used_tls() {
+    let snapshot = Snapshot::default();
     let evidence = failing(APP, &unauthorized(), vec![secret("s", "r.test", GOOD_PASSWORD)]);
     let found = verdict(evidence, |vantage, plan| match vantage {
         Vantage::HereOverHttp => {
@@ -26,7 +27,7 @@ fn no_login_goes_in_the_clear_where_the_node_used_tls() {
         }
         _ => vec![attempt("r.test", Some((Step::Tls, FaultKind::PlainHttp)))],
     });
-    check(&found, Cause::Unauthorized, Confidence::Likely, &[]);
+    snapshot.check(&found, Cause::Unauthorized, Confidence::Likely);
 }
 
 #[test]
@@ -48,14 +49,16 @@ fn no_command_costs_a_running_pod_or_a_jobs_last_try() {
 
 #[test]
 fn a_login_that_was_sent_is_not_called_missing() {
+    let snapshot = Snapshot::default();
     let error = status_error("ghcr.io", "403 Forbidden");
     let evidence = failing("ghcr.io/team/app:1", &error, vec![secret("own", "ghcr.io", "no-access")]);
     let found = with_spare_secret(evidence, "ghcr.io", false);
-    check(&found, Cause::AccessDenied, Confidence::Confirmed, &["closed to the login in Secret own", "spare"]);
+    snapshot.check(&found, Cause::AccessDenied, Confidence::Confirmed);
 }
 
 #[test]
 fn a_short_name_that_the_node_took_elsewhere_is_not_asked_of_docker_hub() {
+    let snapshot = Snapshot::default();
     let settled = |ending: &str| {
         let error =
             format!("initializing source docker://r.test/team/app:1: reading manifest 1 in r.test/team/app: {ending}");
@@ -63,29 +66,31 @@ fn a_short_name_that_the_node_took_elsewhere_is_not_asked_of_docker_hub() {
         assert!(questions.iter().all(|question| !matches!(question, Question::Replay(..))), "{questions:?}");
         found
     };
-    check(&settled("manifest unknown"), Cause::TagNotFound, Confidence::Likely, &["in r.test/team/app"]);
-    assert!(settled("authentication required").fixes[0].description.contains("to r.test/team/app:1"));
+    snapshot.check(&settled("manifest unknown"), Cause::TagNotFound, Confidence::Likely);
+    snapshot.add(&settled("authentication required"));
 }
 
 #[test]
 fn a_token_host_is_not_taken_for_the_registry_whose_name_holds_it() {
+    let snapshot = Snapshot::default();
     let error =
         r#"failed to fetch anonymous token: Get "https://git.test/jwt/auth": dial tcp 192.0.2.1:443: i/o timeout"#;
     let fault = Fault { step: Step::Auth, host: "git.test".to_owned(), kind: FaultKind::Timeout };
     let found = verdict(failing("registry.git.test/app:1", error, vec![]), |_, _| {
         vec![Attempt { fault: Some(fault.clone()), ..attempt("registry.git.test", None) }]
     });
-    check(&found, Cause::ConnectionTimeout, Confidence::Confirmed, &["git.test times out", "for its tokens"]);
+    snapshot.check(&found, Cause::ConnectionTimeout, Confidence::Confirmed);
 }
 
 #[test]
 fn a_login_in_an_image_name_is_not_repeated() {
+    let snapshot = Snapshot::default();
     let image = "bob:planted@r.test/app:1";
     let error = format!(
         "Failed to apply default image tag {image:?}: couldn't parse image name {image:?}: invalid reference format"
     );
     let found =
         verdict(Evidence { symptom: Some(Symptom::parse(&error)), ..failing(image, "", vec![]) }, |_, _| vec![]);
-    check(&found, Cause::InvalidImageName, Confidence::Confirmed, &["a login before the host"]);
-    assert!(!format!("{found:?}").contains("planted"), "{found:?}");
+    snapshot.check(&found, Cause::InvalidImageName, Confidence::Confirmed);
+    assert!(!render(&found).contains("planted"), "{}", render(&found));
 }
