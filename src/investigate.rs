@@ -23,7 +23,7 @@ use crate::model::replay::{Depth, Plan};
 use crate::model::symptom::Symptom;
 use crate::model::verdict::Verdict;
 use crate::node_config::{Endpoint, Proxy, Route};
-use crate::probe::{Hosts, Prober, Turns};
+use crate::probe::{Hosts, NamespaceLimits, Prober};
 use crate::support::sync::Shared;
 use crate::text;
 
@@ -47,7 +47,7 @@ pub struct Investigator {
     prober: Prober,
     proxy: Proxy,
     replays: Shared<ReplayKey, Answer>,
-    turns: Turns,
+    namespace_limits: NamespaceLimits,
 }
 
 /// What sets one investigation apart from another with the same evidence.
@@ -84,7 +84,7 @@ impl Investigator {
             prober,
             proxy,
             replays,
-            turns: Turns::default(),
+            namespace_limits: NamespaceLimits::default(),
         }
     }
 
@@ -177,7 +177,7 @@ impl Investigator {
         let work = async {
             // A command serves one user, so its namespaces needn't take turns.
             let _turn = match evidence.subject.namespace.as_deref().filter(|_| self.here == Position::Cluster) {
-                Some(namespace) => Some(self.turns.take(namespace, &from, &plan.image).await),
+                Some(namespace) => Some(self.namespace_limits.acquire(namespace, &from, &plan.image).await),
                 None => None,
             };
             let started = Instant::now();

@@ -4,6 +4,7 @@ mod auth;
 mod guard;
 mod holds;
 mod limits;
+mod namespace_limits;
 mod pull;
 mod repository;
 mod session;
@@ -11,7 +12,6 @@ mod session;
 mod tests;
 mod tls;
 mod transport;
-mod turns;
 pub mod wire;
 
 use tokio::sync::OnceCell;
@@ -19,9 +19,9 @@ use tokio::time::timeout;
 use url::Url;
 
 pub use guard::Guard;
+pub use namespace_limits::NamespaceLimits;
 pub use tls::{Roots, system_roots};
 pub use transport::Hosts;
-pub use turns::Turns;
 
 use self::holds::Holds;
 use self::session::Session;

@@ -155,7 +155,7 @@ async fn dial(address: SocketAddr) -> anyhow::Result<TcpStream> {
 
 impl Worker {
     async fn work(&self, job: Value) -> Result<Value, String> {
-        let job: Job = protocol::open(job)?;
+        let job: Job = protocol::decode(job)?;
         let reading = self.reader.lock().await;
         let (plan, paths) = (job.plan(), self.paths.clone());
         let read = move || {
@@ -177,6 +177,6 @@ impl Worker {
         drop(reading);
 
         let attempts = self.prober.replay(&plan, &route, &hosts).await;
-        Report { attempts, config: route.report, clock: Timestamp::now() }.seal()
+        Report { attempts, config: route.report, clock: Timestamp::now() }.encode()
     }
 }

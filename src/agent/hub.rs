@@ -103,7 +103,7 @@ impl Agents {
             requests.send((job, reply)).await.map_err(|_| gone())?;
             answer.await.map_err(|_| gone())?
         };
-        let report: Report = protocol::open(
+        let report: Report = protocol::decode(
             timeout(ANSWER_DEADLINE, exchange).await.map_err(|_| format!("the agent on {node} is slow"))??,
         )?;
         Ok(Replay {

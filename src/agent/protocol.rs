@@ -2,6 +2,9 @@
 //!
 //! Either end may be the older release. Fields are only added, and a job or report that can't be read fails alone.
 
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::time::Duration;
 
@@ -112,7 +115,7 @@ impl Job {
 
 impl Report {
     /// A report that no line can hold fails alone, and not with the connection.
-    pub fn seal(&self) -> Result<Value, String> {
+    pub fn encode(&self) -> Result<Value, String> {
         let value = serde_json::to_value(self).map_err(|error| error.to_string())?;
         let fits = value.to_string().len() + BUFFER_BYTES < LINE_BYTES as usize;
         if fits { Ok(value) } else { Err("the report is too large to send".to_owned()) }
@@ -120,7 +123,7 @@ impl Report {
 }
 
 /// Reads a job or a report. The error says nothing of the value, which may hold a password.
-pub fn open<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+pub fn decode<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     serde_json::from_value(value).map_err(|_| "the agent and the controller are of releases too far apart".to_owned())
 }
 
@@ -147,41 +150,4 @@ pub async fn send(connection: &mut (impl AsyncWrite + Unpin), message: &Message)
         connection.flush().await
     };
     timeout(WRITE_DEADLINE, write).await?
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::StreamExt;
-
-    use super::*;
-
-    async fn first(bytes: &[u8]) -> io::Result<Message> {
-        std::pin::pin!(messages(bytes)).next().await.unwrap()
-    }
-
-    #[tokio::test]
-    async fn a_later_releases_message_or_job_does_not_end_the_connection() {
-        assert!(matches!(first(b"{\"type\":\"Novelty\",\"x\":1}\n").await, Ok(Message::Heartbeat)));
-        let Ok(Message::Request { id: 7, job }) =
-            first(b"{\"type\":\"Request\",\"id\":7,\"job\":{\"depth\":\"hunter2\"},\"x\":1}\n").await
-        else {
-            panic!("the request was not read");
-        };
-        assert!(open::<Job>(job).is_err_and(|error| !error.contains("hunter2")));
-    }
-
-    #[test]
-    fn a_report_is_read_without_the_fields_that_an_older_release_lacks() {
-        let older = serde_json::json!({"attempts": [], "config": {"findings": []}, "clock": "2026-01-01T00:00:00Z"});
-        let mut report: Report = open(older).unwrap();
-        assert!(report.seal().is_ok());
-        report.config.providers = vec!["p".repeat(LINE_BYTES as usize)];
-        assert!(report.seal().is_err());
-    }
-
-    #[tokio::test]
-    async fn an_endless_line_is_cut_off() {
-        let endless = std::pin::pin!(messages(tokio::io::repeat(b' '))).next().await.unwrap();
-        assert_eq!(endless.err().map(|error| error.kind()), Some(io::ErrorKind::InvalidData));
-    }
 }

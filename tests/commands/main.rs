@@ -1,9 +1,13 @@
 //! The commands as a user runs them, with no cluster. Every image is on a loopback server of the test's own.
 
+mod api_server;
 mod check;
 mod explain;
 mod logins;
+mod loopback;
 mod manifests;
 mod program;
 mod registry;
+mod released;
+mod snapshots;
 mod usage;

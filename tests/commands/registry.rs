@@ -4,7 +4,7 @@
 //! under `down/` fail.
 
 use std::fmt;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -16,6 +16,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
+
+use crate::loopback;
 
 pub const USER: &str = "puller";
 pub const PASSWORD: &str = "planted-password";
@@ -34,19 +36,13 @@ impl Registry {
 
     /// Each reply waits for `observe`, which is given the request's path.
     pub fn observed(observe: impl Fn(String) -> BoxFuture<'static, ()> + Send + Sync + 'static) -> Registry {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let (address, observe) = (listener.local_addr().unwrap(), Arc::new(observe));
+        let observe = Arc::new(observe);
         let router = Router::new().fallback(move |request: Request| async move {
             let observed = observe(request.uri().path().to_owned());
             observed.await;
             answer(&request)
         });
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await })
-        });
-        Registry(address)
+        Registry(loopback::serve(router))
     }
 
     /// A Docker config with a login for it.
