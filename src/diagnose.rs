@@ -52,19 +52,19 @@ fn find(case: &Case, replays: &Replays) -> Verdict {
         return verdict;
     }
     match replays.reproduction(case) {
-        Some(found) if case.evidence.symptom.is_none() => {
+        Some(found) if case.is_prediction() => {
             prediction::temper(case, replays, image, fault::judge(case, image, &found))
         }
         Some(found) => fault::judge(case, image, &found),
-        None if case.evidence.symptom.as_ref().is_some_and(auth::concerns_the_login) => auth::judge(case, image, None),
-        None if case.evidence.symptom.is_none() => prediction::without_failure(case, replays, image),
+        None if case.evidence.symptom().is_some_and(auth::concerns_the_login) => auth::judge(case, image, None),
+        None if case.is_prediction() => prediction::without_failure(case, replays, image),
         None => by_error(case),
     }
 }
 
 /// What the node's error supports by itself.
 fn by_error(case: &Case) -> Verdict {
-    let Some(symptom) = &case.evidence.symptom else { return wording::generic(case, Cause::Unknown, None) };
+    let Some(symptom) = case.evidence.symptom() else { return wording::generic(case, Cause::Unknown, None) };
     let mut verdict = wording::generic(case, node::reread(case, symptom), symptom.host.as_deref());
     let is_certain = symptom.certain && verdict.cause == symptom.cause && !symptom.cause.is_unrefined();
     if symptom.via_mirror && verdict.cause.category() != Category::Node {

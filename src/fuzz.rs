@@ -7,7 +7,7 @@ use crate::cli::manifests::{Manifests, Node};
 use crate::cli::paste;
 use crate::diagnose::diagnose;
 use crate::model::credentials::{Credentials, PullSecret, near_miss};
-use crate::model::evidence::{Evidence, Subject};
+use crate::model::evidence::{Evidence, Subject, Trigger};
 use crate::model::platform::Platform;
 use crate::model::reference::Reference;
 use crate::model::symptom::Symptom;
@@ -77,7 +77,7 @@ pub fn registry_reply(bytes: &[u8]) {
 fn check_verdict(image: Option<String>, symptom: Symptom, credentials: Option<Credentials>) {
     let subject = Subject { image, namespace: Some("n".to_owned()), pod: Some("p".to_owned()), ..Subject::default() };
     let (verdict, _) = diagnose(
-        &Evidence { subject, symptom: Some(symptom), credentials, ..Evidence::default() },
+        &Evidence { subject, trigger: Trigger::Failed(symptom), credentials, ..Evidence::default() },
         Timestamp::UNIX_EPOCH,
     );
     let commands = verdict.fixes.iter().flat_map(|fix| &fix.command);

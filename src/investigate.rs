@@ -15,7 +15,7 @@ use crate::agent::{Agents, Job};
 use crate::cluster::{Cluster, error_message};
 use crate::diagnose::diagnose;
 use crate::model::credentials::{Login, LoginId};
-use crate::model::evidence::{Agent, Answer, Evidence, Position, Question, Replay, Use, Vantage};
+use crate::model::evidence::{Answer, Evidence, Position, Purpose, Question, Replay, ReplayRequest, Use};
 use crate::model::node_report::ConfigReport;
 use crate::model::platform::Platform;
 use crate::model::reference::Reference;
@@ -63,7 +63,8 @@ pub struct Occasion {
 #[derive(PartialEq, Eq, Hash)]
 struct ReplayKey {
     from: Position,
-    vantage: Vantage,
+    anonymous: bool,
+    plain_http: bool,
     image: String,
     logins: Vec<LoginId>,
     platforms: Vec<Platform>,
@@ -96,6 +97,8 @@ impl Investigator {
         mut on_progress: impl FnMut(Verdict),
     ) -> Verdict {
         evidence.here = Some(self.here.clone());
+        evidence.comparison_nodes =
+            self.agents.iter().filter_map(|agents| agents.any_but(&occasion.failing_nodes)).collect();
         let known = Evidence { answers: Vec::new(), earlier: None, ..evidence.clone() };
         let (mut asked, mut answers) = (Vec::new(), FuturesUnordered::new());
         loop {
@@ -106,6 +109,8 @@ impl Investigator {
             for question in questions {
                 if !asked.contains(&question) && asked.len() < MAX_QUESTIONS {
                     asked.push(question.clone());
+                    evidence.comparison_nodes =
+                        self.agents.iter().filter_map(|agents| agents.any_but(&occasion.failing_nodes)).collect();
                     let known = &known;
                     answers.push(async move { (self.answer(known, occasion, &question).await, question) });
                 }
@@ -120,7 +125,7 @@ impl Investigator {
         let subject = &evidence.subject;
         let in_cluster = self.cluster.as_ref().zip(subject.namespace.as_deref());
         let answer = match (question, in_cluster) {
-            (Question::Replay(vantage, plan), _) => return self.replay(evidence, occasion, *vantage, plan).await,
+            (Question::Replay(request), _) => return self.replay(evidence, occasion, request).await,
             (_, None) => return Answer::Unanswered,
             (Question::NodePort(port), Some((cluster, namespace))) => {
                 cluster.node_port(namespace, *port).await.map(Answer::NodePort)
@@ -141,30 +146,19 @@ impl Investigator {
             .unwrap_or(Answer::Unanswered)
     }
 
-    async fn replay(&self, evidence: &Evidence, occasion: &Occasion, vantage: Vantage, plan: &Plan) -> Answer {
-        let own_node = evidence.node.as_ref().map(|node| node.name.clone());
-        let node = match (vantage, &evidence.agent) {
-            (Vantage::Here | Vantage::HereOverHttp, _) => None,
-            (Vantage::FailingNode, Agent::StandIn(node)) => Some(Some(node.clone())),
-            (Vantage::FailingNode, _) => Some(own_node.clone()),
-            (Vantage::HealthyNode, _) => {
-                Some(self.agents.as_ref().and_then(|agents| agents.any_but(&occasion.failing_nodes)))
-            }
-        };
-        let from = match node {
-            None => self.here.clone(),
-            // An agent gets credentials only for pods on its own node.
-            Some(Some(node)) if plan.logins.is_empty() || Some(&node) == own_node.as_ref() => Position::Node(node),
-            Some(_) => return Answer::Unanswered,
-        };
+    async fn replay(&self, evidence: &Evidence, occasion: &Occasion, request: &ReplayRequest) -> Answer {
+        let plan = &request.plan;
+        let from = request.from.clone();
+        let anonymous = request.purpose == Purpose::Compare;
         let key = ReplayKey {
             from: from.clone(),
-            vantage,
+            anonymous,
+            plain_http: request.plain_http,
             image: plan.image.clone().into(),
             logins: plan.logins.iter().map(Login::id).collect(),
             platforms: plan.platforms.clone(),
             depth: plan.depth,
-            error: evidence.symptom.as_ref().map(Symptom::meaning),
+            error: evidence.symptom().map(Symptom::meaning),
         };
         // The pull that failed must be seen to fail anew. A fix that is being tried is expected to pass.
         let is_a_fix = evidence.subject.image.as_ref() != Some(&key.image);
@@ -182,8 +176,8 @@ impl Investigator {
             };
             let started = Instant::now();
             let answer = match &from {
-                Position::Node(node) => self.replay_on(node, plan, evidence, vantage).await,
-                _ => self.replay_here(plan, vantage == Vantage::HereOverHttp).await,
+                Position::Node(node) => self.replay_on(node, plan, evidence, anonymous).await,
+                _ => self.replay_here(plan, request.plain_http).await,
             };
             (self.on_replay)(&from, started.elapsed());
             answer
@@ -207,13 +201,13 @@ impl Investigator {
         })
     }
 
-    async fn replay_on(&self, node: &str, plan: &Plan, evidence: &Evidence, vantage: Vantage) -> Answer {
+    async fn replay_on(&self, node: &str, plan: &Plan, evidence: &Evidence, anonymous: bool) -> Answer {
         let (Some(agents), Some(cluster)) = (&self.agents, &self.cluster) else {
             return Answer::Unanswered;
         };
         let runtime = cluster.node(node).await.map(|node| node.runtime).unwrap_or_default();
         let mut job = Job::new(plan, runtime, evidence.subject.uses.contains(&Use::Sandbox));
-        job.anonymous = vantage == Vantage::HealthyNode;
+        job.anonymous = anonymous;
         agents
             .replay(node, job)
             .await

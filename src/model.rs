@@ -5,6 +5,7 @@ pub mod credentials;
 pub mod evidence;
 pub mod node_report;
 pub mod platform;
+pub mod position;
 pub mod reference;
 pub mod replay;
 pub mod runtime;

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::protocol::{self, Job, Report};
-use crate::model::evidence::{Agent, Position, Replay};
+use crate::model::evidence::{AgentStatus, Position, Replay};
 
 /// A replay may wait for several endpoints to time out. The diagnosis is published meanwhile.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
@@ -67,7 +67,7 @@ impl Agents {
         image: &str,
         error: u64,
         failing: impl Iterator<Item = &'n str> + Clone,
-    ) -> (Option<&'n str>, Agent) {
+    ) -> (Option<&'n str>, AgentStatus) {
         let mut samples = self.samples.lock();
         let is_live = |node: &String, asked: &mut Instant| asked.elapsed() < SAMPLE_LIFETIME && self.is_connected(node);
         if samples.len() == samples.capacity() {
@@ -83,10 +83,10 @@ impl Agents {
         match (chosen, sample.keys().next().filter(|_| !has_room)) {
             (Some(node), _) => {
                 sample.insert(node.to_owned(), Instant::now());
-                (Some(node), Agent::Ready)
+                (Some(node), AgentStatus::Ready)
             }
-            (None, Some(stand_in)) => (None, Agent::StandIn(stand_in.clone())),
-            (None, None) => (None, Agent::Absent),
+            (None, Some(stand_in)) => (None, AgentStatus::StandIn(stand_in.clone())),
+            (None, None) => (None, AgentStatus::NotConnected),
         }
     }
 
@@ -124,12 +124,12 @@ mod tests {
         let agents = Agents::default();
         let connections = ["a", "b", "c"].map(|node| agents.connect(node.to_owned()));
         let sample = |failing: &[&'static str]| agents.sample("app", 1, failing.iter().copied());
-        assert_eq!(sample(&["d"]), (None, Agent::Absent));
-        assert_eq!(sample(&["d", "b"]), (Some("b"), Agent::Ready));
-        assert_eq!(sample(&["a", "b"]), (Some("b"), Agent::Ready));
-        assert_eq!(sample(&["a"]), (Some("a"), Agent::Ready));
-        assert_eq!(sample(&["c"]), (None, Agent::StandIn("a".to_owned())));
-        assert_eq!(agents.sample("app", 2, ["c"].into_iter()), (Some("c"), Agent::Ready));
+        assert_eq!(sample(&["d"]), (None, AgentStatus::NotConnected));
+        assert_eq!(sample(&["d", "b"]), (Some("b"), AgentStatus::Ready));
+        assert_eq!(sample(&["a", "b"]), (Some("b"), AgentStatus::Ready));
+        assert_eq!(sample(&["a"]), (Some("a"), AgentStatus::Ready));
+        assert_eq!(sample(&["c"]), (None, AgentStatus::StandIn("a".to_owned())));
+        assert_eq!(agents.sample("app", 2, ["c"].into_iter()), (Some("c"), AgentStatus::Ready));
         drop(connections);
         assert_eq!(agents.count(), 0);
     }

@@ -50,16 +50,15 @@ pub fn failing(
 ) -> Option<PullDiagnosisStatus> {
     let mut causes: Vec<(&Verdict, Vec<&Failure>)> = Vec::new();
     for (verdict, failures) in judged {
-        let is_same = |other: &Verdict| {
-            (other.cause, other.passes_since.is_some()) == (verdict.cause, verdict.passes_since.is_some())
-        };
+        let is_same =
+            |other: &Verdict| (other.cause, other.outcome.passes()) == (verdict.cause, verdict.outcome.passes());
         match causes.iter_mut().find(|(other, _)| is_same(other)) {
             Some((_, pods)) => pods.extend(failures.iter().map(Arc::as_ref)),
             None => causes.push((verdict, failures.iter().map(Arc::as_ref).collect())),
         }
     }
     causes.sort_by_key(|(verdict, pods)| {
-        (verdict.passes_since.is_some(), std::cmp::Reverse(pods.len()), Some(verdict.cause.name()) != incumbent)
+        (verdict.outcome.passes(), std::cmp::Reverse(pods.len()), Some(verdict.cause.name()) != incumbent)
     });
     let ((lead, _), others) = causes.split_first()?;
     let other = |(verdict, pods): &(&Verdict, Vec<&Failure>)| {

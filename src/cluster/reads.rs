@@ -17,7 +17,7 @@ use super::failure::{Failure, PodFacts};
 use super::owner::{self, Controller};
 use super::pod::{Pod, PodEvent};
 use crate::model::credentials::{Contents, Credentials, PullSecret};
-use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Subject, Unlisted, Use};
+use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Subject, Trigger, Unlisted, Use};
 use crate::model::platform::Platform;
 use crate::support::sync::Shared;
 use crate::text;
@@ -103,7 +103,13 @@ impl Cluster {
             never_pulls: false,
         };
         let symptom = recalled.as_ref().unwrap_or(failure).symptom.clone();
-        Ok(Evidence { subject, symptom: Some(symptom), credentials: Some(credentials), node, ..Evidence::default() })
+        Ok(Evidence {
+            subject,
+            trigger: Trigger::Failed(symptom),
+            credentials: Some(credentials),
+            node,
+            ..Evidence::default()
+        })
     }
 
     /// The pod's events that can tell of a failed pull, oldest first.

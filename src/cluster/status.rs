@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use crate::api::PullDiagnosisStatus;
 use crate::model::cause::{Cause, Retry, vocabulary};
 use crate::model::symptom::Symptom;
-use crate::model::verdict::{Health, Verdict};
+use crate::model::verdict::{Health, Outcome, Verdict};
 use crate::text;
 
 vocabulary! {
@@ -26,9 +26,9 @@ const HEALTH: [&str; 5] = ["ReferenceValid", "RegistryReachable", "Authorized", 
 impl Verdict {
     /// All of a status but its pods and times.
     pub fn to_status(&self, now: Timestamp) -> PullDiagnosisStatus {
-        let state = if self.passes_since.is_some() { State::Recovering } else { State::Failing };
+        let state = if self.outcome.passes() { State::Recovering } else { State::Failing };
         let cause = self.cause.name();
-        let needs_action = state == State::Failing && self.retry == Retry::WontHelp;
+        let needs_action = self.outcome == Outcome::Fails && self.retry == Retry::WontHelp;
         let action = if needs_action { "Retrying won't help." } else { "Kubelet's retries may end the failure." };
         let mut conditions = vec![
             condition(DIAGNOSED, Some(self.cause != Cause::Unknown), cause, &self.summary, now),
@@ -45,7 +45,7 @@ impl Verdict {
             fix_in: self.fix_in.name().to_owned(),
             summary: self.summary.clone(),
             endpoint: self.endpoint.clone(),
-            reproduced_from: self.reproduced_from.clone(),
+            reproduced_from: self.reproduced_from.as_ref().map(ToString::to_string),
             fixes: self.fixes.clone(),
             runtime_error: self.runtime_error.clone(),
             credentials: self.credentials.clone(),
@@ -72,8 +72,8 @@ impl Verdict {
             retry: if status.truth(ACTION_REQUIRED)? { Retry::WontHelp } else { Retry::MayHelp },
             summary: status.summary.clone(),
             endpoint: status.endpoint.clone(),
-            reproduced_from: status.reproduced_from.clone(),
-            passes_since: (state == State::Recovering).then_some(now),
+            reproduced_from: status.reproduced_from.as_deref().map(str::parse).transpose().ok()?,
+            outcome: if state == State::Recovering { Outcome::Recovering { since: now } } else { Outcome::Fails },
             fixes: status.fixes.clone(),
             runtime_error: status.runtime_error.clone(),
             credentials: status.credentials.clone(),
@@ -180,6 +180,7 @@ pub fn time(at: Timestamp) -> Time {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::position::Position;
     use crate::model::verdict::advice;
 
     fn status(summary: &str, error: &str) -> PullDiagnosisStatus {
@@ -191,8 +192,8 @@ mod tests {
     fn a_stored_status_gives_its_verdict_back() {
         let mut verdict =
             Verdict::new(Cause::TagNotFound, "No such tag.").with_fix(advice("Push it.")).confirmed_if(true);
-        (verdict.reproduced_from, verdict.health.authorized, verdict.health.image_available) =
-            (Some("Cluster".into()), Some(true), Some(false));
+        verdict.reproduced_from = Some(Position::Cluster);
+        verdict.health = Health { authorized: Some(true), image_available: Some(false), ..Health::default() };
         let mut stored = verdict.to_status(Timestamp::UNIX_EPOCH);
         assert_eq!(Verdict::from_status(&stored, Timestamp::UNIX_EPOCH), Some(verdict));
         stored.cause = "FromALaterRelease".to_owned();

@@ -84,7 +84,7 @@ impl Announcer {
     ) {
         let listed: HashSet<&str> = listed.map(|failure| &*failure.pod.name).collect();
         let mut notices = Vec::new();
-        for (verdict, failures) in judged.filter(|(verdict, _)| verdict.passes_since.is_none()) {
+        for (verdict, failures) in judged.filter(|(verdict, _)| !verdict.outcome.passes()) {
             let message: Arc<str> = message(&verdict, &self.diagnosis).into();
             let notice = |failure: &Arc<Failure>| Notice {
                 failure: failure.clone(),

@@ -16,7 +16,7 @@ use super::recheck::{self, Witness};
 use crate::cluster::{Failure, error_message};
 use crate::investigate::Occasion;
 use crate::model::cause::Category;
-use crate::model::evidence::{Agent, Answer, Evidence, Question, Vantage};
+use crate::model::evidence::{AgentStatus, Answer, Evidence, Position, Question, ReplayRequest};
 use crate::model::verdict::Verdict;
 use crate::support::sync::{self};
 
@@ -30,7 +30,7 @@ const SECOND_TRIES: usize = 2;
 #[derive(Clone)]
 pub struct Assignment {
     pub failure: Arc<Failure>,
-    pub agent: Agent,
+    pub agent: AgentStatus,
     pub failing_nodes: BTreeSet<String>,
 }
 
@@ -183,7 +183,10 @@ impl Worker {
     ) -> Occurrence {
         let cluster = &self.context.cluster;
         let was_unanswered = evidence.answers.iter().any(|(question, answer)| {
-            matches!((question, answer), (Question::Replay(Vantage::FailingNode, _), Answer::Unanswered))
+            matches!(
+                (question, answer),
+                (Question::Replay(ReplayRequest { from: Position::Node(_), .. }), Answer::Unanswered)
+            )
         });
         let account_secrets = evidence.answers.iter().find_map(|(_, answer)| match answer {
             Answer::UnlistedSecrets(unlisted) if verdict.cause.category() == Category::Auth => {

@@ -3,7 +3,7 @@
 use std::mem::{Discriminant, discriminant};
 
 use crate::model::cause::{Category, FixIn};
-use crate::model::evidence::{Agent, Answer, Evidence, Position, Question, Replay, Vantage};
+use crate::model::evidence::{AgentStatus, Answer, Evidence, Position, Purpose, Question, Replay, ReplayRequest};
 use crate::model::replay::{Attempt, FaultKind};
 use crate::model::verdict::Verdict;
 
@@ -22,7 +22,9 @@ impl Witness {
         let from = choose(evidence, verdict);
         let witness = from.clone().map(|from| Witness { saw: outcome(evidence, &from), from });
         drop_answers(evidence, |evidence, question, answer| {
-            let (Question::Replay(_, plan), Answer::Replay(replay)) = (question, answer) else { return true };
+            let (Question::Replay(ReplayRequest { plan, .. }), Answer::Replay(replay)) = (question, answer) else {
+                return true;
+            };
             let is_another_image = evidence.subject.image != Some(plan.image.clone().into());
             Some(&replay.from) == from.as_ref() && !(is_another_image && replay.passes())
         });
@@ -31,16 +33,16 @@ impl Witness {
 
     /// If so, what the other positions saw is stale.
     pub fn sees_a_change(&self, evidence: &Evidence, verdict: &Verdict) -> bool {
-        let gist = |verdict: &Verdict| (verdict.cause, verdict.passes_since, verdict.reproduced_from.clone());
+        let gist = |verdict: &Verdict| (verdict.cause, verdict.outcome, verdict.reproduced_from.clone());
         outcome(evidence, &self.from) != self.saw || evidence.earlier.as_ref().map(gist) != Some(gist(verdict))
     }
 }
 
 fn choose(evidence: &Evidence, verdict: &Verdict) -> Option<Position> {
-    let find = |fits: &dyn Fn(Vantage, &Position) -> bool| {
-        replays(evidence).find(|(vantage, replay)| fits(*vantage, &replay.from)).map(|(_, replay)| replay.from.clone())
+    let find = |fits: &dyn Fn(Purpose, &Position) -> bool| {
+        replays(evidence).find(|(purpose, replay)| fits(*purpose, &replay.from)).map(|(_, replay)| replay.from.clone())
     };
-    let reproducer = find(&|_, from| Some(from.to_string()) == verdict.reproduced_from);
+    let reproducer = find(&|_, from| Some(from) == verdict.reproduced_from.as_ref());
     // Where the registry tells everyone the same, all workloads can share the controller's probe.
     let is_registrys_answer =
         matches!(verdict.cause.category(), Category::Content | Category::Auth | Category::Registry)
@@ -50,17 +52,23 @@ fn choose(evidence: &Evidence, verdict: &Verdict) -> Option<Position> {
         return Some(Position::Cluster);
     }
     reproducer
-        .or_else(|| find(&|vantage, _| vantage == Vantage::FailingNode && evidence.agent != Agent::Absent))
+        .or_else(|| {
+            find(&|purpose, from| {
+                purpose == Purpose::Reproduce
+                    && from.node_name().is_some()
+                    && evidence.agent != AgentStatus::NotConnected
+            })
+        })
         .or_else(|| find(&|_, from| *from == Position::Cluster))
 }
 
 /// Those of the pod's own image. At each position the pull itself comes before any fix.
-fn replays(evidence: &Evidence) -> impl Iterator<Item = (Vantage, &Replay)> {
+fn replays(evidence: &Evidence) -> impl Iterator<Item = (Purpose, &Replay)> {
     evidence.answers.iter().filter_map(|(question, answer)| match (question, answer) {
-        (Question::Replay(vantage, plan), Answer::Replay(replay))
+        (Question::Replay(ReplayRequest { purpose, plan, .. }), Answer::Replay(replay))
             if evidence.subject.image == Some(plan.image.clone().into()) =>
         {
-            Some((*vantage, replay))
+            Some((*purpose, replay))
         }
         _ => None,
     })
@@ -73,15 +81,15 @@ fn outcome(evidence: &Evidence, from: &Position) -> Option<Outcome> {
 
 /// Forgets what a node said that no longer stands for the failure.
 pub fn drop_other_nodes(evidence: &mut Evidence) {
-    drop_answers(evidence, |evidence, question, answer| {
+    drop_answers(evidence, |evidence, question, _| {
         let asked = match &evidence.agent {
-            Agent::StandIn(node) => Some(node),
+            AgentStatus::StandIn(node) => Some(node),
             _ => evidence.node.as_ref().map(|node| &node.name),
         };
-        let (Question::Replay(Vantage::FailingNode, _), Answer::Replay(replay)) = (question, answer) else {
+        let Question::Replay(ReplayRequest { from: Position::Node(node), purpose, .. }) = question else {
             return false;
         };
-        Some(&replay.from) != asked.cloned().map(Position::Node).as_ref()
+        *purpose != Purpose::Compare && Some(node) != asked
     });
 }
 
@@ -95,10 +103,8 @@ pub fn drop_mishaps(evidence: &mut Evidence) {
 
 /// A read that failed, or a replay that timed out where the node's pull did not. A busy moment can cause either.
 fn is_mishap(evidence: &Evidence, question: &Question, answer: &Answer) -> bool {
-    let is_expected = evidence
-        .symptom
-        .as_ref()
-        .is_none_or(|error| matches!(error.cause.category(), Category::Network | Category::Node));
+    let is_expected =
+        evidence.symptom().is_none_or(|error| matches!(error.cause.category(), Category::Network | Category::Node));
     match (question, answer) {
         (_, Answer::Replay(replay)) => {
             !is_expected && replay.attempts.last().and_then(Attempt::fault_kind) == Some(&FaultKind::Timeout)
@@ -118,7 +124,7 @@ fn drop_answers(evidence: &mut Evidence, is_stale: impl Fn(&Evidence, &Question,
 mod tests {
     use super::*;
     use crate::model::cause::Cause;
-    use crate::model::evidence::Subject;
+    use crate::model::evidence::{Subject, Trigger};
     use crate::model::reference::Reference;
     use crate::model::replay::{Depth, Fault, Offered, Plan, Repository, Step};
     use crate::model::symptom::Symptom;
@@ -126,8 +132,7 @@ mod tests {
     const IMAGE: &str = "r.test/app:1";
     const MISSING: Option<FaultKind> = Some(FaultKind::NotFound(Repository::Missing));
 
-    fn answer(vantage: Vantage, kind: Option<FaultKind>) -> (Question, Answer) {
-        let from = if vantage == Vantage::Here { Position::Cluster } else { Position::Node("a".to_owned()) };
+    fn answer(from: Position, kind: Option<FaultKind>) -> (Question, Answer) {
         let attempt = Attempt {
             endpoint: "https://r.test".to_owned(),
             mirror: false,
@@ -140,15 +145,20 @@ mod tests {
         };
         let plan =
             Plan { image: Reference::parse(IMAGE).unwrap(), logins: vec![], platforms: vec![], depth: Depth::Manifest };
+        let request = ReplayRequest { from: from.clone(), purpose: Purpose::Reproduce, plain_http: false, plan };
         let replay = Replay { from, attempts: vec![attempt], config: Default::default(), clock_offset_seconds: 0 };
-        (Question::Replay(vantage, plan), Answer::Replay(replay))
+        (Question::Replay(request), Answer::Replay(replay))
     }
 
     #[test]
     fn a_timeout_gets_a_second_try_unless_the_node_had_one_too() {
         for (error, kept) in [("manifest unknown", 1), ("i/o timeout", 2)] {
-            let answers = vec![answer(Vantage::FailingNode, MISSING), answer(Vantage::Here, Some(FaultKind::Timeout))];
-            let mut evidence = Evidence { symptom: Some(Symptom::parse(error)), answers, ..Evidence::default() };
+            let answers = vec![
+                answer(Position::Node("a".to_owned()), MISSING),
+                answer(Position::Cluster, Some(FaultKind::Timeout)),
+            ];
+            let mut evidence =
+                Evidence { trigger: Trigger::Failed(Symptom::parse(error)), answers, ..Evidence::default() };
             assert_eq!(has_mishap(&evidence), kept == 1);
             drop_mishaps(&mut evidence);
             assert_eq!(evidence.answers.len(), kept);
@@ -157,12 +167,14 @@ mod tests {
 
     #[test]
     fn the_controller_is_the_witness_where_it_sees_what_the_node_sees() {
-        let verdict =
-            Verdict { reproduced_from: Some("Node/a".to_owned()), ..Verdict::new(Cause::RepositoryNotFound, "") };
+        let verdict = Verdict {
+            reproduced_from: Some(Position::Node("a".to_owned())),
+            ..Verdict::new(Cause::RepositoryNotFound, "")
+        };
         let recall = |here| {
             let mut evidence = Evidence {
                 subject: Subject { image: Some(IMAGE.to_owned()), ..Subject::default() },
-                answers: vec![answer(Vantage::FailingNode, MISSING), answer(Vantage::Here, here)],
+                answers: vec![answer(Position::Node("a".to_owned()), MISSING), answer(Position::Cluster, here)],
                 earlier: Some(verdict.clone()),
                 ..Evidence::default()
             };
@@ -173,7 +185,7 @@ mod tests {
         for (now, has_changed) in [(MISSING, false), (None, true)] {
             let (witness, mut evidence) = recall(MISSING);
             assert_eq!((&witness.from, evidence.answers.len()), (&Position::Cluster, 1));
-            evidence.answers.push(answer(Vantage::Here, now));
+            evidence.answers.push(answer(Position::Cluster, now));
             assert_eq!(witness.sees_a_change(&evidence, &verdict), has_changed);
         }
     }

@@ -17,7 +17,7 @@ use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
 use crate::cluster::compose;
 use crate::cluster::status::Ending;
 use crate::cluster::{Failure, error_message};
-use crate::model::evidence::Agent;
+use crate::model::evidence::AgentStatus;
 use crate::model::verdict::Verdict;
 use crate::support::sync;
 
@@ -163,7 +163,7 @@ impl<'a> Reconciler<'a> {
             let inquiry =
                 running.iter().position(|(inquiry, _)| speaks_for(inquiry)).map(|at| running.swap_remove(at).0);
             let assignment = self.assign(&kind, members, inquiry.as_ref().map(|inquiry| inquiry.assignment().failure));
-            if assignment.agent == Agent::Absent {
+            if assignment.agent == AgentStatus::NotConnected {
                 self.wake_by(Instant::now() + AGENT_POLL);
             }
             let inquiry = match inquiry {
@@ -207,7 +207,7 @@ impl<'a> Reconciler<'a> {
                 kind[0].meaning,
                 candidates().filter_map(|failure| failure.pod.node.as_deref()),
             ),
-            None => (None, Agent::NotInstalled),
+            None => (None, AgentStatus::NotInstalled),
         };
         let failure =
             candidates().find(|failure| node.is_none() || failure.pod.node.as_deref() == node).unwrap_or(&kind[0]);

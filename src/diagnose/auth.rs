@@ -36,7 +36,7 @@ pub fn concerns_the_login(symptom: &Symptom) -> bool {
 }
 
 pub fn judge(case: &Case, image: &Reference, found: Option<&Reproduction>) -> Verdict {
-    let symptom = case.evidence.symptom.as_ref();
+    let symptom = case.evidence.symptom();
     let host = found.map(|found| found.fault.host.as_str()).or(symptom.and_then(|symptom| symptom.host.as_deref()));
     let seen = found.and_then(|found| fault::cause_of(case, &found.fault.kind));
     let unrefined = wording::generic(
@@ -133,7 +133,7 @@ fn sent(case: &Case, image: &Reference, found: Option<&Reproduction>) -> Option<
         verdict.say("The image needs no Secret, but kubelet tries without one only when none matches.");
         verdict.fixes.insert(0, commands::drop_secrets(case));
     } else if let Some(grant) = cloud_grant(image) {
-        let fate = if case.evidence.symptom.is_some() { "failed too" } else { "may still work" };
+        let fate = if !case.is_prediction() { "failed too" } else { "may still work" };
         verdict.note(format!(
             "The node's own cloud credentials, if it has any, {fate}. They need no Secret: give {grant}."
         ));
@@ -176,7 +176,7 @@ fn unprobed(case: &Case, image: &Reference) -> Option<Verdict> {
 }
 
 fn none_sent(case: &Case, image: &Reference, found: Option<&Reproduction>, mut unrefined: Verdict) -> Verdict {
-    let symptom = case.evidence.symptom.as_ref();
+    let symptom = case.evidence.symptom();
     let config = found.map(|found| &found.asked.replay.config);
     if case.is_sandbox() {
         let summary = format!(
@@ -269,7 +269,7 @@ pub fn cloud_grant(image: &Reference) -> Option<&'static str> {
 
 fn mention_cloud(case: &Case, image: &Reference, mut verdict: Verdict) -> Verdict {
     let Some(grant) = cloud_grant(image).filter(|_| verdict.cause != Cause::CredentialsExpired) else { return verdict };
-    let fix = if case.evidence.symptom.as_ref().is_some_and(|symptom| symptom.sent_credentials == Some(false)) {
+    let fix = if case.evidence.symptom().is_some_and(|symptom| symptom.sent_credentials == Some(false)) {
         verdict.say("Nodes normally log in to this registry with cloud credentials, and this one got none.");
         format!("Look in kubelet's log for an error of its credential provider, and give {grant} on {}.", image.name())
     } else {

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 use crate::model::cause::Cause;
 use crate::model::credentials::{Contents, Login, PullSecret};
-use crate::model::evidence::{Answer, Evidence, NodePortService, Question, Replay, Unlisted, Use, Vantage};
+use crate::model::evidence::{
+    Answer, Evidence, NodePortService, Question, Replay, ReplayRequest, Trigger, Unlisted, Use,
+};
 use crate::model::reference::Reference;
 use crate::model::replay::{Depth, Offered, Plan};
 
@@ -29,7 +31,7 @@ impl<'a> Case<'a> {
             evidence.credentials.as_ref().zip(image.as_ref()).map(|(credentials, image)| credentials.logins(image));
         let logins = logins.into_iter().flatten().chain(evidence.own_login.clone()).collect();
         let resolved = image.as_ref().filter(|image| image.is_short_name()).and_then(|image| {
-            let Reference { host, path, .. } = evidence.symptom.as_ref()?.repository.clone()?;
+            let Reference { host, path, .. } = evidence.symptom()?.repository.clone()?;
             let is_other = host != image.host && path.rsplit('/').next() == image.path.rsplit('/').next();
             is_other.then(|| Reference { host, path, ..image.clone() })
         });
@@ -53,7 +55,14 @@ impl<'a> Case<'a> {
 
     /// What the node's error says by itself. `None` if nothing has failed yet.
     pub fn error_cause(&self) -> Option<Cause> {
-        self.evidence.symptom.as_ref().map(|symptom| symptom.cause)
+        self.evidence.symptom().map(|symptom| symptom.cause)
+    }
+
+    pub fn is_prediction(&self) -> bool {
+        match self.evidence.trigger {
+            Trigger::NotTried => true,
+            Trigger::Failed(_) => false,
+        }
     }
 
     pub fn secrets(&self) -> &'a [PullSecret] {
@@ -66,7 +75,7 @@ impl<'a> Case<'a> {
 
     /// Whether an image is being checked by itself, with no pod and so no Secrets.
     pub fn is_bare_image(&self) -> bool {
-        self.evidence.symptom.is_none() && self.evidence.subject.service_account.is_none()
+        self.is_prediction() && self.evidence.subject.service_account.is_none()
     }
 
     pub fn is_sandbox(&self) -> bool {
@@ -96,8 +105,8 @@ impl<'a> Case<'a> {
         answer
     }
 
-    pub fn replay(&self, vantage: Vantage, plan: Plan) -> Option<&'a Replay> {
-        match self.answer(Question::Replay(vantage, plan))? {
+    pub fn replay(&self, request: ReplayRequest) -> Option<&'a Replay> {
+        match self.answer(Question::Replay(request))? {
             Answer::Replay(replay) => Some(replay),
             _ => None,
         }

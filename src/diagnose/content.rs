@@ -1,9 +1,10 @@
 //! Names that are invalid, and images that aren't there.
 
 use super::case::Case;
-use super::replays::{Asked, Reproduction};
+use super::replays::Reproduction;
 use super::{commands, wording};
 use crate::model::cause::Cause;
+use crate::model::evidence::Purpose;
 use crate::model::reference::{Invalid, Reference};
 use crate::model::replay::{Depth, Repository, Step};
 use crate::model::tags::{self, Shortlist};
@@ -91,7 +92,7 @@ fn repin(case: &Case, image: &Reference, found: &Reproduction, mut verdict: Verd
     let Some(tag) = &image.tag else { return verdict };
     let pinned = || {
         let by_tag = Reference::parse(&image.with_tag(tag)).ok()?;
-        let asked = Asked::new(case, found.asked.vantage, &by_tag, &case.logins, Depth::Manifest)?;
+        let asked = found.asked.again(case, Purpose::TryFix, case.plan(&by_tag, &case.logins, Depth::Manifest))?;
         let (_, digest) = asked.replay.attempts.last()?.passed.iter().find(|(step, _)| *step == Step::Manifest)?;
         Reference::parse(&format!("{}@{digest}", image.with_tag(tag))).ok().filter(|pinned| pinned != image)
     };

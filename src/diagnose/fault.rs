@@ -65,7 +65,7 @@ pub fn judge(case: &Case, image: &Reference, found: &Reproduction) -> Verdict {
     // The node may have seen a body, or used a login, that tells more than the same status told us.
     let is_vague = cause.is_unrefined() || matches!(&fault.kind, FaultKind::Status(reply) if reply.message.is_none());
     if let Some(symptom) =
-        case.evidence.symptom.as_ref().filter(|symptom| is_vague && symptom.certain && !symptom.cause.is_unrefined())
+        case.evidence.symptom().filter(|symptom| is_vague && symptom.certain && !symptom.cause.is_unrefined())
         && cause.category() != Category::Auth
         && !found.attempt.mirror
     {
@@ -100,7 +100,7 @@ pub fn judge(case: &Case, image: &Reference, found: &Reproduction) -> Verdict {
         FaultKind::Proxy { proxy, .. } => proxy.clone(),
         _ => host.to_owned(),
     });
-    verdict.reproduced_from = Some(found.asked.replay.from.to_string());
+    verdict.reproduced_from = Some(found.asked.replay.from.clone());
     verdict
 }
 

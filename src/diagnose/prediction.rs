@@ -7,7 +7,7 @@ use super::{auth, wording};
 use crate::model::cause::{Category, Cause, Retry};
 use crate::model::reference::Reference;
 use crate::model::replay::Fault;
-use crate::model::verdict::{Verdict, advice};
+use crate::model::verdict::{Outcome, Verdict, advice};
 
 pub fn never_pulled(case: &Case, image: &Reference) -> Option<Verdict> {
     let summary = format!("The pull policy is Never, so no registry is asked: each node must already have {image}.");
@@ -32,10 +32,8 @@ pub fn without_failure(case: &Case, replays: &Replays, image: &Reference) -> Ver
             );
             Verdict::new(Cause::Unknown, summary)
         }
-        (None, Some(login)) => {
-            passing(case, format!("{image} pulls with the login in {}.", wording::source(&login.source)))
-        }
-        (None, None) => passing(case, format!("{image} pulls.")),
+        (None, Some(login)) => passing(format!("{image} pulls with the login in {}.", wording::source(&login.source))),
+        (None, None) => passing(format!("{image} pulls.")),
     };
     if image.is_loopback() && !case.is_bare_image() {
         verdict.note(format!("{} was asked on this machine. For a pod it means the node itself.", image.host));
@@ -43,8 +41,8 @@ pub fn without_failure(case: &Case, replays: &Replays, image: &Reference) -> Ver
     verdict
 }
 
-fn passing(case: &Case, summary: String) -> Verdict {
-    Verdict { passes_since: Some(case.now), ..Verdict::new(Cause::Unknown, summary) }
+fn passing(summary: String) -> Verdict {
+    Verdict { outcome: Outcome::Pulls, ..Verdict::new(Cause::Unknown, summary) }
 }
 
 /// Allows for what a node has and this machine doesn't.
@@ -65,7 +63,7 @@ pub fn temper(case: &Case, replays: &Replays, image: &Reference, mut verdict: Ve
     if let Some(login) = &case.evidence.own_login
         && replays.here.is_some_and(|here| here.passes_with(case, image, &[]))
     {
-        let mut public = passing(case, format!("{image} pulls without a login."));
+        let mut public = passing(format!("{image} pulls without a login."));
         public.note(format!("{} refuses your login in {}.", image.host, wording::source(&login.source)));
         return public;
     }

@@ -4,15 +4,29 @@ use super::case::Case;
 use super::{auth, fault, node};
 use crate::model::cause::{Category, Cause};
 use crate::model::credentials::Login;
-use crate::model::evidence::{Agent, Position, Replay, Vantage};
+use crate::model::evidence::{AgentStatus, Position, Purpose, Replay, ReplayRequest};
 use crate::model::reference::Reference;
-use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Step};
+use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Plan, Step};
 use crate::model::symptom::{Stage, Symptom};
+
+/// What a position is to the failure.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// This process.
+    Here,
+    /// This process over plain HTTP, which the node's error shows it to speak.
+    HereOverHttp,
+    /// This process over plain HTTP, which the node may speak. Nothing shows that, so no login goes in the clear.
+    HereGuessingHttp,
+    FailingNode,
+    StandIn,
+    Comparison,
+}
 
 /// A replay, and how it was asked for.
 #[derive(Clone, Copy)]
 pub struct Asked<'a> {
-    pub vantage: Vantage,
+    pub role: Role,
     pub depth: Depth,
     pub replay: &'a Replay,
 }
@@ -35,8 +49,18 @@ pub struct Reproduction<'a> {
 }
 
 impl<'a> Asked<'a> {
-    pub fn new(case: &Case<'a>, vantage: Vantage, image: &Reference, logins: &[Login], depth: Depth) -> Option<Self> {
-        Some(Asked { vantage, depth, replay: case.replay(vantage, case.plan(image, logins, depth))? })
+    pub fn new(case: &Case<'a>, role: Role, from: Position, purpose: Purpose, mut plan: Plan) -> Option<Self> {
+        if matches!(role, Role::HereGuessingHttp | Role::StandIn | Role::Comparison) {
+            plan.logins.clear();
+        }
+        let depth = plan.depth;
+        let plain_http = matches!(role, Role::HereOverHttp | Role::HereGuessingHttp);
+        Some(Asked { role, depth, replay: case.replay(ReplayRequest { from, purpose, plain_http, plan })? })
+    }
+
+    /// Another replay from the same position.
+    pub fn again(&self, case: &Case<'a>, purpose: Purpose, plan: Plan) -> Option<Self> {
+        Asked::new(case, self.role, self.replay.from.clone(), purpose, plan)
     }
 
     pub fn faults(&self) -> impl Iterator<Item = (&'a Attempt, &'a Fault)> + use<'a> {
@@ -49,7 +73,8 @@ impl<'a> Asked<'a> {
 
     /// Rule 6: whether a changed pull passes from the same position.
     pub fn passes_with(&self, case: &Case<'a>, image: &Reference, logins: &[Login]) -> bool {
-        Asked::new(case, self.vantage, image, logins, self.depth).is_some_and(|asked| asked.replay.passes())
+        self.again(case, Purpose::TryFix, case.plan(image, logins, self.depth))
+            .is_some_and(|asked| asked.replay.passes())
     }
 
     pub fn shows_the_error(&self, case: &Case) -> bool {
@@ -59,8 +84,8 @@ impl<'a> Asked<'a> {
     /// Rules 1 and 2: a fault counts only if it is the one that the node reported.
     fn explains(&self, case: &Case, fault: &Fault) -> bool {
         let Some(cause) = fault::cause_of(case, &fault.kind) else { return false };
-        let Some(symptom) = &case.evidence.symptom else { return true };
-        let on_node = self.vantage == Vantage::FailingNode;
+        let Some(symptom) = case.evidence.symptom() else { return true };
+        let on_node = matches!(self.role, Role::FailingNode | Role::StandIn);
         let mut errors = [symptom].into_iter().chain(&symptom.others).chain(symptom.mirrors.iter().filter(|_| on_node));
         errors.any(|error| match error.cause {
             Cause::Unknown => symptom.cause == Cause::Unknown && (on_node || !depends_on_position(cause)),
@@ -94,8 +119,8 @@ impl<'a> Asked<'a> {
         let cause = fault::cause_of(case, &fault.kind);
         let rests_on_guesswork = cause.is_some_and(|cause| node::rests_on_unread(&self, cause))
             || (mirror.is_some() && !self.replay.config.runtime_tested);
-        let confirmed = match (case.error_cause(), self.vantage) {
-            (_, Vantage::FailingNode) => !rests_on_guesswork,
+        let confirmed = match (case.error_cause(), self.role) {
+            (_, Role::FailingNode | Role::StandIn) => !rests_on_guesswork,
             (None, _) => !cause.is_some_and(depends_on_position),
             (Some(cause), _) => cause != Cause::Unknown,
         };
@@ -107,16 +132,19 @@ impl<'a> Asked<'a> {
 
 impl<'a> Replays<'a> {
     pub fn ask(case: &Case<'a>) -> Self {
-        let symptom = case.evidence.symptom.as_ref();
+        let symptom = case.evidence.symptom();
         let is_blocked =
             case.evidence.credentials.as_ref().is_some_and(|credentials| credentials.undecodable().is_some());
         let (Some(image), Some(depth), false) = (&case.image, depth(case), is_blocked) else { return Self::default() };
-        let ask = |vantage, logins: &[Login], depth| Asked::new(case, vantage, image, logins, depth);
+        let ask =
+            |role, from, depth| Asked::new(case, role, from, Purpose::Reproduce, case.plan(image, &case.logins, depth));
 
         let needs_no_login = case.logins.is_empty() || symptom.is_some_and(|symptom| !got_an_answer(symptom));
-        let node = match case.evidence.agent {
-            Agent::Ready => ask(Vantage::FailingNode, &case.logins, depth),
-            Agent::StandIn(_) if needs_no_login => ask(Vantage::FailingNode, &[], depth),
+        let node = match (&case.evidence.agent, &case.evidence.node) {
+            (AgentStatus::Ready, Some(node)) => ask(Role::FailingNode, Position::Node(node.name.clone()), depth),
+            (AgentStatus::StandIn(node), _) if needs_no_login => {
+                ask(Role::StandIn, Position::Node(node.clone()), depth)
+            }
             _ => None,
         };
         let is_nodes_own = (image.is_loopback() && symptom.is_some()) || case.is_resolved_by_node;
@@ -132,16 +160,16 @@ impl<'a> Replays<'a> {
         let depth = if only_connect { Depth::Connect } else { depth };
         let spoke_to_upstream =
             symptom.is_some_and(|symptom| !symptom.via_mirror && symptom.host.as_deref() == Some(image.api_host()));
+        let ask = |role| ask(role, case.evidence.here.clone()?, depth);
         let here = if spoke_to_upstream && symptom.is_some_and(|symptom| symptom.plain_http) {
-            ask(Vantage::HereOverHttp, &case.logins, depth)
+            ask(Role::HereOverHttp)
         } else {
-            ask(Vantage::Here, &case.logins, depth).map(|here| {
+            ask(Role::Here).map(|here| {
                 let is_plain = here.faults().any(|(_, fault)| fault.kind == FaultKind::PlainHttp);
                 if !is_plain || !symptom.is_some_and(got_an_answer) {
                     return here;
                 }
-                // The node may be set up for HTTP. Nothing shows that, so no login goes in the clear.
-                ask(Vantage::HereOverHttp, &[], depth).unwrap_or(here)
+                ask(Role::HereGuessingHttp).unwrap_or(here)
             })
         };
         Replays { node, here, healthy: None }
@@ -162,7 +190,7 @@ impl<'a> Replays<'a> {
 
 /// How deep a replay must go to meet the node's error. `None` where no replay could.
 fn depth(case: &Case) -> Option<Depth> {
-    let Some(symptom) = &case.evidence.symptom else {
+    let Some(symptom) = case.evidence.symptom() else {
         return Some(Depth::Blobs).filter(|_| !case.evidence.subject.never_pulls);
     };
     let is_elsewhere =

@@ -21,7 +21,7 @@ const MAX_ITEMS: usize = 16;
 
 pub fn complete(case: &Case, replays: &Replays, verdict: &mut Verdict) {
     let category = verdict.cause.category();
-    if let Some(image) = case.image.as_ref().filter(|_| verdict.passes_since.is_none()) {
+    if let Some(image) = case.image.as_ref().filter(|_| !verdict.outcome.passes()) {
         let at_own_registry = verdict.endpoint.as_ref().is_none_or(|host| host == image.api_host());
         if matches!(category, Category::Network | Category::Tls) && image.is_loopback() && at_own_registry {
             node::explain_loopback(case, image, verdict);
@@ -51,8 +51,7 @@ pub fn complete(case: &Case, replays: &Replays, verdict: &mut Verdict) {
     note_replays(case, replays, verdict);
     node::complete(case, replays, verdict);
 
-    verdict.runtime_error =
-        case.evidence.symptom.as_ref().map(|symptom| symptom.text.clone()).filter(|text| !text.is_empty());
+    verdict.runtime_error = case.evidence.symptom().map(|symptom| symptom.text.clone()).filter(|text| !text.is_empty());
     verdict.credentials.splice(0..0, credential_report::list(case, replays));
     verdict.probes = replays
         .all()
@@ -100,7 +99,7 @@ fn note_replays(case: &Case, replays: &Replays, verdict: &mut Verdict) {
             "The image is built only for {platform}. It pulls on any node, and starts only on that platform."
         ));
     }
-    if verdict.reproduced_from.is_some() || case.evidence.symptom.is_none() || asked.depth == Depth::Connect {
+    if verdict.reproduced_from.is_some() || case.is_prediction() || asked.depth == Depth::Connect {
         return;
     }
     let from = asked.replay.from.prose();
@@ -158,13 +157,13 @@ fn probe(case: &Case, asked: Asked, attempt: &Attempt) -> Probe {
 }
 
 fn health(case: &Case, replays: &Replays, verdict: &Verdict) -> Health {
-    if verdict.passes_since.is_some() {
+    if verdict.outcome.passes() {
         return Health::PASSING;
     }
     let (cause, category) = (verdict.cause, verdict.cause.category());
-    let symptom = case.evidence.symptom.as_ref();
+    let symptom = case.evidence.symptom();
     let stage = symptom.map_or(Stage::Unknown, |symptom| symptom.stage);
-    let witness = replays.all().find(|asked| Some(asked.replay.from.to_string()) == verdict.reproduced_from);
+    let witness = replays.all().find(|asked| Some(&asked.replay.from) == verdict.reproduced_from.as_ref());
     let passed =
         |step| witness.is_some_and(|witness| witness.replay.attempts.iter().any(|attempt| attempt.has_passed(step)));
     let got_manifest = matches!(stage, Stage::Blob | Stage::Unpack) || passed(Step::Manifest);

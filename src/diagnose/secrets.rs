@@ -1,12 +1,12 @@
 //! What the pod's Secrets, and the namespace's others, say about a refused pull.
 
 use super::case::Case;
-use super::replays::Reproduction;
+use super::replays::{Asked, Reproduction, Role};
 use super::{auth, commands, wording};
 use crate::api::Credential;
 use crate::model::cause::{Category, Cause, Retry};
 use crate::model::credentials::{Contents, Credentials, Login, PullSecret, Unused, key_matches, near_miss};
-use crate::model::evidence::{Position, Unlisted, Vantage};
+use crate::model::evidence::{Position, Purpose, Unlisted};
 use crate::model::reference::Reference;
 use crate::model::replay::{Depth, FaultKind};
 use crate::model::verdict::{Confidence, Verdict, advice};
@@ -180,14 +180,18 @@ pub fn offer_unlisted(case: &Case, image: &Reference, found: Option<&Reproductio
 
     // Only the controller tries such a Secret, and only at the image's own registry.
     let may_try = case.evidence.here == Some(Position::Cluster) && !image.is_loopback();
-    let before = may_try.then(|| case.replay(Vantage::Here, case.plan(image, &case.logins, Depth::Manifest))).flatten();
+    let ask = |purpose, logins: &[Login]| {
+        let plan = case.plan(image, logins, Depth::Manifest);
+        Asked::new(case, Role::Here, Position::Cluster, purpose, plan).map(|asked| asked.replay)
+    };
+    let before = may_try.then(|| ask(Purpose::Reproduce, &case.logins)).flatten();
     let is_refusal = |kind: &FaultKind| kind.reply().is_some() || matches!(kind, FaultKind::NotFound(_));
     let is_refused_here = before.is_some_and(|replay| {
         replay.attempts.iter().any(|attempt| attempt.fault_kind().is_some_and(is_refusal)) && !replay.passes()
     });
     let mut working = None;
     for secret in candidates().take(MAX_TRIED).filter(|_| is_refused_here) {
-        match case.replay(Vantage::Here, case.plan(image, &logins(secret), Depth::Manifest)) {
+        match ask(Purpose::TryFix, &logins(secret)) {
             Some(replay) if replay.passes() => working = Some(secret),
             Some(_) => continue,
             None => return,

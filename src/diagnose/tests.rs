@@ -14,12 +14,14 @@ use self::snapshot::{Snapshot, render};
 use super::diagnose;
 use crate::model::cause::Cause;
 use crate::model::credentials::{Contents, Credentials, PullSecret};
-use crate::model::evidence::{Agent, Answer, Evidence, Node, Owner, Position, Question, Replay, Subject, Use, Vantage};
+use crate::model::evidence::{
+    AgentStatus, Answer, Evidence, Node, Owner, Position, Question, Replay, ReplayRequest, Subject, Trigger, Use,
+};
 use crate::model::node_report::ConfigReport;
 use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Offered, Plan, Reply, Repository, Step};
 use crate::model::symptom::Symptom;
 use crate::model::tags::Shortlist;
-use crate::model::verdict::{Confidence, Verdict};
+use crate::model::verdict::{Confidence, Outcome, Verdict};
 
 const APP: &str = "r.test/team/app:1";
 const GOOD_PASSWORD: &str = "good-password";
@@ -41,16 +43,17 @@ fn failing(image: &str, error: &str, secrets: Vec<PullSecret>) -> Evidence {
     };
     Evidence {
         subject,
-        symptom: Some(Symptom::parse(&format!("failed to pull and unpack image {image:?}: {error}"))),
+        trigger: Trigger::Failed(Symptom::parse(&format!("failed to pull and unpack image {image:?}: {error}"))),
         credentials: Some(Credentials { secrets }),
         node: Some(Node { name: "node1".to_owned(), ..Node::default() }),
         here: Some(Position::Cluster),
+        last_failed_at: Some(now()),
         ..Evidence::default()
     }
 }
 
 fn with_agent(evidence: Evidence) -> Evidence {
-    Evidence { agent: Agent::Ready, ..evidence }
+    Evidence { agent: AgentStatus::Ready, comparison_nodes: vec!["node2".to_owned()], ..evidence }
 }
 
 fn not_found(image: &str) -> String {
@@ -150,14 +153,13 @@ fn private_registry(plan: &Plan) -> Vec<Attempt> {
     attempts.collect()
 }
 
-fn replayed(vantage: Vantage, attempts: Vec<Attempt>) -> Replay {
-    let from = match vantage {
-        Vantage::FailingNode => Position::Node("node1".to_owned()),
-        Vantage::HealthyNode => Position::Node("node2".to_owned()),
-        _ => Position::Cluster,
-    };
+fn node(name: &str) -> Position {
+    Position::Node(name.to_owned())
+}
+
+fn replayed(from: &Position, attempts: Vec<Attempt>) -> Replay {
     Replay {
-        from,
+        from: from.clone(),
         attempts,
         config: ConfigReport { runtime_tested: true, ..ConfigReport::default() },
         clock_offset_seconds: 0,
@@ -179,11 +181,11 @@ fn settle(mut evidence: Evidence, world: impl Fn(&Question) -> Option<Answer>) -
 }
 
 /// The verdict in a world that answers only replays.
-fn verdict(evidence: Evidence, replay: impl Fn(Vantage, &Plan) -> Vec<Attempt>) -> Verdict {
+fn verdict(evidence: Evidence, replay: impl Fn(&Position, &Plan) -> Vec<Attempt>) -> Verdict {
     settle(evidence, |question| replay_answer(question, &replay)).0
 }
 
-fn replay_answer(question: &Question, replay: impl Fn(Vantage, &Plan) -> Vec<Attempt>) -> Option<Answer> {
-    let Question::Replay(vantage, plan) = question else { return None };
-    Some(Answer::Replay(replayed(*vantage, replay(*vantage, plan))))
+fn replay_answer(question: &Question, replay: impl Fn(&Position, &Plan) -> Vec<Attempt>) -> Option<Answer> {
+    let Question::Replay(ReplayRequest { from, plan, .. }) = question else { return None };
+    Some(Answer::Replay(replayed(from, replay(from, plan))))
 }

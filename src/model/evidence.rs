@@ -1,10 +1,11 @@
 //! All that a diagnosis is made from, and the questions that add to it.
 
-use std::fmt;
+use jiff::Timestamp;
 
 use crate::model::credentials::{Credentials, Login, PullSecret};
 use crate::model::node_report::ConfigReport;
 use crate::model::platform::Platform;
+pub use crate::model::position::Position;
 use crate::model::replay::{Attempt, Plan};
 use crate::model::symptom::Symptom;
 use crate::model::verdict::Verdict;
@@ -12,8 +13,9 @@ use crate::model::verdict::Verdict;
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub subject: Subject,
-    /// The node's error. `None` asks whether a pull that nobody has tried would work.
-    pub symptom: Option<Symptom>,
+    pub trigger: Trigger,
+    /// When kubelet last really tried the pull and failed. A back-off is no try.
+    pub last_failed_at: Option<Timestamp>,
     /// `None` for pasted text, which doesn't show the pod's Secrets.
     pub credentials: Option<Credentials>,
     /// Pull Secrets that pasted text shows kubelet not to have found.
@@ -27,10 +29,25 @@ pub struct Evidence {
     pub node: Option<Node>,
     /// Where this process probes from, if it probes at all.
     pub here: Option<Position>,
-    pub agent: Agent,
+    pub agent: AgentStatus,
+    /// At most two nodes whose agents are connected, and on which the pull is not known to fail.
+    pub comparison_nodes: Vec<String>,
+    /// At most eight.
+    pub other_failing_nodes: Vec<FailingNode>,
     /// The last verdict on the same error.
     pub earlier: Option<Verdict>,
     pub answers: Vec<(Question, Answer)>,
+}
+
+/// Why a diagnosis is wanted.
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::large_enum_variant, reason = "nearly every trigger is the large one")]
+pub enum Trigger {
+    /// A node's pull failed with this error.
+    Failed(Symptom),
+    /// Nobody has tried the pull, so the verdict is a prediction.
+    #[default]
+    NotTried,
 }
 
 /// Who wants the image: what a fix has to change.
@@ -81,19 +98,19 @@ pub struct Node {
     pub disk_pressure: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Position {
-    Cluster,
-    Local,
-    Node(String),
+/// Another node on which pods of the same diagnosis fail with the same error.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FailingNode {
+    pub name: String,
+    pub has_agent: bool,
 }
 
 /// Whether the failing node's agent can be asked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Agent {
+pub enum AgentStatus {
     #[default]
     NotInstalled,
-    Absent,
+    NotConnected,
     /// Enough nodes are being asked about this image and error. This one of them stands in, and gets no login.
     StandIn(String),
     Ready,
@@ -101,20 +118,32 @@ pub enum Agent {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Question {
-    Replay(Vantage, Plan),
+    Replay(ReplayRequest),
     /// The namespace's pull Secrets that the pod doesn't list.
     UnlistedSecrets,
     NodePort(u16),
 }
 
+/// A plan has logins for a node only if one of the failing pods runs on that node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReplayRequest {
+    pub from: Position,
+    pub purpose: Purpose,
+    /// Whether to speak plain HTTP, as the node evidently does to this registry. A node follows its own files.
+    pub plain_http: bool,
+    pub plan: Plan,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Vantage {
-    Here,
-    /// From here over plain HTTP, as the node evidently speaks to this registry.
-    HereOverHttp,
-    FailingNode,
-    /// From a node on which this image doesn't fail.
-    HealthyNode,
+pub enum Purpose {
+    /// The pull that failed, as deep as it takes to meet its error.
+    Reproduce,
+    /// The same image without a login, from a node on which it is not known to fail.
+    Compare,
+    /// A pull with another image or login.
+    TryFix,
+    /// The whole pull, once its error no longer shows.
+    ConfirmRecovery,
 }
 
 #[derive(Clone, Debug)]
@@ -151,29 +180,18 @@ pub struct NodePortService {
     pub has_endpoints: bool,
 }
 
+impl Evidence {
+    /// The node's error, if its pull has failed.
+    pub fn symptom(&self) -> Option<&Symptom> {
+        match &self.trigger {
+            Trigger::Failed(symptom) => Some(symptom),
+            Trigger::NotTried => None,
+        }
+    }
+}
+
 impl Replay {
     pub fn passes(&self) -> bool {
         self.attempts.last().is_some_and(|attempt| attempt.fault.is_none())
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Position::Cluster => formatter.write_str("Cluster"),
-            Position::Local => formatter.write_str("Local"),
-            Position::Node(name) => write!(formatter, "Node/{name}"),
-        }
-    }
-}
-
-impl Position {
-    /// As it reads after "from".
-    pub fn prose(&self) -> String {
-        match self {
-            Position::Cluster => "the controller's pod".to_owned(),
-            Position::Local => "this machine".to_owned(),
-            Position::Node(name) => format!("node {name}"),
-        }
     }
 }

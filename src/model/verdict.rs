@@ -4,6 +4,9 @@ use jiff::Timestamp;
 
 use crate::api::{Credential, Fix, Probe};
 use crate::model::cause::{Cause, FixIn, Retry, vocabulary};
+use crate::model::position::Position;
+use crate::model::symptom::Symptom;
+use crate::text;
 
 vocabulary! {
     /// Weakest first.
@@ -25,15 +28,38 @@ pub struct Verdict {
     pub summary: String,
     pub endpoint: Option<String>,
     /// The position whose replay showed the failure.
-    pub reproduced_from: Option<String>,
-    /// Set while the replay passes and that means the pull will: a failure was fixed, or none was reported.
-    pub passes_since: Option<Timestamp>,
+    pub reproduced_from: Option<Position>,
+    pub outcome: Outcome,
     pub fixes: Vec<Fix>,
     pub runtime_error: Option<String>,
     pub credentials: Vec<Credential>,
     pub probes: Vec<Probe>,
     pub notes: Vec<String>,
     pub health: Health,
+}
+
+/// What the next pull can be expected to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Fails,
+    /// The error no longer shows, and nothing proves that the node's whole pull would pass.
+    MayBeOver,
+    /// The whole pull passes from where it failed, and kubelet has yet to retry.
+    Recovering {
+        since: Timestamp,
+    },
+    /// A pull that nobody has tried passes.
+    Pulls,
+}
+
+impl Outcome {
+    /// Whether a replay has shown that the whole pull passes.
+    pub fn passes(self) -> bool {
+        match self {
+            Outcome::Fails | Outcome::MayBeOver => false,
+            Outcome::Recovering { .. } | Outcome::Pulls => true,
+        }
+    }
 }
 
 /// What is right and what is wrong along the pull. `None` is "can't tell".
@@ -69,7 +95,7 @@ impl Verdict {
             summary: summary.into(),
             endpoint: None,
             reproduced_from: None,
-            passes_since: None,
+            outcome: Outcome::Fails,
             fixes: Vec::new(),
             runtime_error: None,
             credentials: Vec::new(),
@@ -77,6 +103,20 @@ impl Verdict {
             notes: Vec::new(),
             health: Health::default(),
         }
+    }
+
+    /// Whether the two differ only in what changes by itself: a registry's own words, addresses and request IDs.
+    pub fn means_the_same_as(&self, other: &Verdict) -> bool {
+        let meaning = |verdict: &Verdict| {
+            let mut verdict = Verdict { runtime_error: None, ..verdict.clone() };
+            verdict.probes.iter_mut().flat_map(|probe| &mut probe.steps).for_each(|step| step.detail = None);
+            for sentence in verdict.notes.iter_mut().chain([&mut verdict.summary]) {
+                *sentence = text::without_quotations(sentence);
+            }
+            verdict
+        };
+        let error = |verdict: &Verdict| verdict.runtime_error.as_deref().map(|error| Symptom::parse(error).meaning());
+        meaning(self) == meaning(other) && error(self) == error(other)
     }
 
     pub fn confirmed_if(mut self, confirmed: bool) -> Self {

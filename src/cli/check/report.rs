@@ -48,10 +48,10 @@ pub struct Check {
 
 impl Check {
     pub fn new(origin: Origin, subject: Subject, verdict: &Verdict) -> Self {
-        let result = match (verdict.passes_since, verdict.confidence) {
-            (Some(_), _) => Outcome::Pulls,
-            (None, Confidence::Confirmed) => Outcome::Fails,
-            (None, _) => Outcome::Unknown,
+        let result = match (verdict.outcome.passes(), verdict.confidence) {
+            (true, _) => Outcome::Pulls,
+            (false, Confidence::Confirmed) => Outcome::Fails,
+            (false, _) => Outcome::Unknown,
         };
         let full = verdict.to_status(Timestamp::now());
         let status = match result {

@@ -19,7 +19,7 @@ const OLDEST_ERROR_SECONDS: i64 = 2 * 3600;
 pub fn wrong_clock(case: &Case, replays: &Replays) -> Option<Verdict> {
     static NODE_TIME: LazyLock<Regex> =
         LazyLock::new(|| text::pattern(r"current time ([0-9TZ:+-]+) is (?:before|after) ([0-9TZ:+-]+)"));
-    let symptom = case.evidence.symptom.as_ref().filter(|symptom| symptom.cause == Cause::CertificateExpired)?;
+    let symptom = case.evidence.symptom().filter(|symptom| symptom.cause == Cause::CertificateExpired)?;
     let is_valid_now = |kind: &FaultKind| matches!(kind, FaultKind::Certificate(CertificateProblem::Dates, found) if (found.not_before..=found.not_after).contains(&case.now));
     let on_node = replays.node.filter(|node| node.faults().any(|(_, fault)| is_valid_now(&fault.kind)));
     let offset = on_node
@@ -39,7 +39,7 @@ pub fn wrong_clock(case: &Case, replays: &Replays) -> Option<Verdict> {
     );
     let verdict = Verdict::new(Cause::CertificateExpired, summary)
         .with_fix(advice("Set the node's clock, and repair its time synchronisation."));
-    let reproduced_from = on_node.map(|node| node.replay.from.to_string());
+    let reproduced_from = on_node.map(|node| node.replay.from.clone());
     Some(Verdict {
         scope: Scope::Node,
         fix_in: FixIn::Node,

@@ -16,7 +16,7 @@ pub fn invalid(case: &Case, node: Asked) -> Option<Verdict> {
         let all_read = !rests_on_unread(&node, Cause::RuntimeConfigInvalid);
         let verdict = Verdict::new(Cause::RuntimeConfigInvalid, summary).with_fix(advice(fix));
         Verdict {
-            reproduced_from: Some(node.replay.from.to_string()),
+            reproduced_from: Some(node.replay.from.clone()),
             ..verdict.confirmed_if(config.runtime_tested && all_read)
         }
     };

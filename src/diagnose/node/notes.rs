@@ -4,7 +4,7 @@ use super::config;
 use crate::diagnose::case::Case;
 use crate::diagnose::replays::{Replays, depends_on_position};
 use crate::model::cause::{Category, Cause};
-use crate::model::evidence::{Agent, Position};
+use crate::model::evidence::{AgentStatus, Position};
 use crate::model::node_report::Effect;
 use crate::model::reference::Reference;
 use crate::model::verdict::Verdict;
@@ -26,9 +26,9 @@ pub fn add_notes(case: &Case, replays: &Replays, verdict: &mut Verdict) {
             return;
         }
         return verdict.note(match &case.evidence.agent {
-            Agent::NotInstalled => "The node's mirrors, CAs, proxy and network were not seen. The node agent (agent.enabled=true) would show them.".to_owned(),
-            Agent::StandIn(_) => "This node was not probed, because others were sampled for the same image.".to_owned(),
-            Agent::Absent | Agent::Ready => format!("The agent on {node_name} has not answered, so the node's own view is missing."),
+            AgentStatus::NotInstalled => "The node's mirrors, CAs, proxy and network were not seen. The node agent (agent.enabled=true) would show them.".to_owned(),
+            AgentStatus::StandIn(_) => "This node was not probed, because others were sampled for the same image.".to_owned(),
+            AgentStatus::NotConnected | AgentStatus::Ready => format!("The agent on {node_name} has not answered, so the node's own view is missing."),
         });
     };
     let config = &node.replay.config;

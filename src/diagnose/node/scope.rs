@@ -1,14 +1,14 @@
 //! Compares the failing node with the other positions.
 
 use crate::diagnose::case::Case;
-use crate::diagnose::replays::{Asked, Replays, depends_on_position};
+use crate::diagnose::replays::{Asked, Replays, Role, depends_on_position};
 use crate::model::cause::{Category, Cause, FixIn};
-use crate::model::evidence::{Position, Vantage};
+use crate::model::evidence::{Position, Purpose};
 use crate::model::replay::{Depth, FaultKind, Step};
 use crate::model::verdict::{Scope, Verdict};
 
 pub fn set_scope<'a>(case: &Case<'a>, replays: &mut Replays<'a>, verdict: &mut Verdict) {
-    if verdict.scope != Scope::Unknown || case.evidence.here.is_none() || case.evidence.symptom.is_none() {
+    if verdict.scope != Scope::Unknown || case.evidence.here.is_none() || case.is_prediction() {
         return;
     }
     let (cause, category) = (verdict.cause, verdict.cause.category());
@@ -24,8 +24,10 @@ pub fn set_scope<'a>(case: &Case<'a>, replays: &mut Replays<'a>, verdict: &mut V
         && may_differ
         && !is_over
         && (takes_a_node || !fails_here)
+        && let Some(other) = case.evidence.comparison_nodes.first()
     {
-        replays.healthy = Asked::new(case, Vantage::HealthyNode, image, &[], node.depth.max(Depth::Manifest));
+        let plan = case.plan(image, &[], node.depth.max(Depth::Manifest));
+        replays.healthy = Asked::new(case, Role::Comparison, Position::Node(other.clone()), Purpose::Compare, plan);
     }
 
     // A bare connection to the upstream says nothing of a mirror or a proxy.
@@ -46,9 +48,7 @@ pub fn set_scope<'a>(case: &Case<'a>, replays: &mut Replays<'a>, verdict: &mut V
         // The pause image is named by the node, not by the pod.
         _ if case.is_sandbox() && is_in_the_spec => Scope::Unknown,
         (_, Some(other)) if other.shows_the_error(case) && other.replay.from != Position::Local => Scope::Cluster,
-        (_, Some(other)) if other.vantage == Vantage::HealthyNode && fails_alike(&other, replays.node) => {
-            Scope::Cluster
-        }
+        (_, Some(other)) if other.role == Role::Comparison && fails_alike(&other, replays.node) => Scope::Cluster,
         _ if is_in_the_spec && !has_mirror => Scope::Cluster,
         _ => Scope::Unknown,
     };

@@ -40,8 +40,10 @@ fn a_digest_that_the_log_says_nothing_about() {
     let journal = format!("Jun 01 12:00:00 host release-image-download.sh[12]: Error: unable to pull {image}\n");
     let finding = paste::findings(journal.as_bytes()).unwrap().remove(0);
     let subject = Subject { image: finding.image, ..Subject::default() };
-    let (pasted, questions) =
-        diagnose(&Evidence { subject, symptom: Some(finding.symptom.clone()), ..Evidence::default() }, now());
+    let (pasted, questions) = diagnose(
+        &Evidence { subject, trigger: Trigger::Failed(finding.symptom.clone()), ..Evidence::default() },
+        now(),
+    );
     snapshot.check(&pasted, Unknown, Confidence::Unknown);
     assert_eq!((pasted.fixes[0].command.clone(), questions), (Some(format!("pulldoctor check {image}")), vec![]));
 
@@ -99,7 +101,7 @@ fn a_new_openshift_namespace() {
     let host = "image-registry.openshift-image-registry.svc:5000";
     let (image, name) = (format!("{host}/shop/app:1"), "default-dockercfg-x7k2p");
     let pod = |secrets| Evidence {
-        symptom: Some(Symptom::parse(&format!(
+        trigger: Trigger::Failed(Symptom::parse(&format!(
             "initializing source docker://{image}: reading manifest 1 in {host}/shop/app: authentication required"
         ))),
         ..failing(&image, "", secrets)

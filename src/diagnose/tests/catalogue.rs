@@ -13,7 +13,7 @@ fn every_cause_from_the_error_alone() {
         let symptom = Symptom { cause, certain: true, ..Symptom::parse("the runtime's words") };
         for image in [Some(APP.to_owned()), None] {
             let subject = Subject { image, ..Subject::default() };
-            let evidence = Evidence { subject, symptom: Some(symptom.clone()), ..Evidence::default() };
+            let evidence = Evidence { subject, trigger: Trigger::Failed(symptom.clone()), ..Evidence::default() };
             let (found, _) = diagnose(&evidence, now());
             assert_eq!(found.cause, cause);
             snapshot.add(&found);

@@ -39,8 +39,8 @@ fn a_hosts_toml_is_not_advised_without_the_config_path_that_it_needs() {
 fn an_unread_file_casts_no_doubt_on_what_the_registry_itself_answers() {
     let snapshot = Snapshot::default();
     let world = |question: &Question| {
-        let Question::Replay(vantage, plan) = question else { return None };
-        let mut replay = replayed(*vantage, open_registry(plan, &[]));
+        let Question::Replay(ReplayRequest { from, plan, .. }) = question else { return None };
+        let mut replay = replayed(from, open_registry(plan, &[]));
         replay.config.findings = [Concern::Endpoints, Concern::Trust]
             .map(|concern| ConfigFinding {
                 effect: Effect::Unread,

@@ -14,7 +14,7 @@ use crate::model::verdict::Scope;
 
 const ECR: &str = "123456789012.dkr.ecr.eu-west-1.amazonaws.com";
 
-fn egress_blocked(_: Vantage, plan: &Plan) -> Vec<Attempt> {
+fn egress_blocked(_: &Position, plan: &Plan) -> Vec<Attempt> {
     vec![attempt(plan.image.api_host(), Some((Step::Connect, FaultKind::Timeout)))]
 }
 
@@ -43,7 +43,7 @@ fn rule_1_our_401_says_nothing_of_the_nodes_not_found() {
 fn rule_1_without_an_error_our_own_network_is_no_cause() {
     let snapshot = Snapshot::default();
     let evidence = Evidence {
-        symptom: Symptom::from_waiting("ImagePullBackOff", "Back-off pulling image \"x\""),
+        trigger: Trigger::Failed(Symptom::from_waiting("ImagePullBackOff", "Back-off pulling image \"x\"").unwrap()),
         ..failing(APP, "", vec![])
     };
     snapshot.check(&verdict(evidence.clone(), egress_blocked), Unknown, Confidence::Unknown);
@@ -71,9 +71,9 @@ fn rule_2_a_trailing_newline_is_the_cause_only_if_the_login_works_without_it() {
 }
 
 fn behind_mirror(error: &str, first: (Step, FaultKind), upstream: (Step, FaultKind)) -> Verdict {
-    verdict(with_agent(failing(APP, error, vec![])), |vantage, _| {
+    verdict(with_agent(failing(APP, error, vec![])), |from, _| {
         let upstream = attempt("r.test", Some(upstream.clone()));
-        if vantage == Vantage::Here { vec![upstream] } else { vec![mirror(first.clone()), upstream] }
+        if *from == Position::Cluster { vec![upstream] } else { vec![mirror(first.clone()), upstream] }
     })
 }
 
@@ -100,8 +100,8 @@ fn rule_3_a_dead_mirror_does_not_hide_the_upstreams_404() {
 
 fn with_finding(effect: Effect, concern: Concern, runtime_tested: bool) -> Verdict {
     let world = |question: &Question| {
-        let Question::Replay(vantage, _) = question else { return None };
-        let mut replay = replayed(*vantage, vec![attempt("r.test", Some(no_such_host()))]);
+        let Question::Replay(ReplayRequest { from, .. }) = question else { return None };
+        let mut replay = replayed(from, vec![attempt("r.test", Some(no_such_host()))]);
         let finding = ConfigFinding {
             effect,
             concern,
@@ -109,7 +109,7 @@ fn with_finding(effect: Effect, concern: Concern, runtime_tested: bool) -> Verdi
             problem: "has a fault".into(),
             fix: None,
         };
-        replay.config.findings.extend((*vantage == Vantage::FailingNode).then_some(finding));
+        replay.config.findings.extend((*from == node("node1")).then_some(finding));
         replay.config.runtime_tested = runtime_tested;
         Some(Answer::Replay(replay))
     };
@@ -202,7 +202,7 @@ fn rule_5_an_unread_file_or_an_untried_runtime_leaves_it_likely() {
 fn rule_6_a_fix_is_verified_only_if_its_replay_passes() {
     let evidence = failing(APP, &not_found(APP), vec![]);
     assert!(verdict(evidence.clone(), |_, plan| open_registry(plan, &["v1"])).fixes[0].verified);
-    let listed_but_broken = |_, plan: &Plan| match plan.image.target() {
+    let listed_but_broken = |_: &Position, plan: &Plan| match plan.image.target() {
         "v1" => vec![attempt(
             "r.test",
             Some((Step::Manifest, FaultKind::Status(Reply { status: 500, ..Reply::default() }))),
@@ -217,27 +217,27 @@ fn rule_6_recovery_is_seen_only_from_the_position_that_reproduced_the_failure() 
     let snapshot = Snapshot::default();
     let evidence = with_agent(failing(APP, &not_found(APP), vec![]));
     let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &[]));
-    assert_eq!(earlier.reproduced_from.as_deref(), Some("Node/node1"));
+    assert_eq!(earlier.reproduced_from, Some(node("node1")));
     let again = Evidence { earlier: Some(earlier), ..evidence };
 
-    let only_here = verdict(again.clone(), |vantage, plan| {
-        open_registry(plan, if vantage == Vantage::Here { &["1"] } else { &[] })
-    });
-    assert_eq!(only_here.passes_since, None);
+    let only_here =
+        verdict(again.clone(), |from, plan| open_registry(plan, if *from == Position::Cluster { &["1"] } else { &[] }));
+    assert_eq!(only_here.outcome, Outcome::Fails);
     let without_its_agent =
-        verdict(Evidence { agent: Agent::Absent, ..again.clone() }, |_, plan| open_registry(plan, &["1"]));
-    assert_eq!((without_its_agent.cause, without_its_agent.passes_since), (TagNotFound, None));
+        verdict(Evidence { agent: AgentStatus::NotConnected, ..again.clone() }, |_, plan| open_registry(plan, &["1"]));
+    assert_eq!((without_its_agent.cause, without_its_agent.outcome), (TagNotFound, Outcome::Fails));
 
     let recovering = verdict(again.clone(), |_, plan| open_registry(plan, &["1"]));
     assert_eq!(
-        (recovering.cause, recovering.passes_since, recovering.retry),
-        (TagNotFound, Some(now()), Retry::MayHelp)
+        (recovering.cause, recovering.outcome, recovering.retry),
+        (TagNotFound, Outcome::Recovering { since: now() }, Retry::MayHelp)
     );
     snapshot.add(&recovering);
-    let long_ago = Verdict { passes_since: Some(now() - jiff::SignedDuration::from_mins(10)), ..recovering };
+    let long_ago =
+        Verdict { outcome: Outcome::Recovering { since: now() - jiff::SignedDuration::from_mins(10) }, ..recovering };
     assert_eq!(
-        verdict(Evidence { earlier: Some(long_ago), ..again }, |_, plan| open_registry(plan, &["1"])).passes_since,
-        None
+        verdict(Evidence { earlier: Some(long_ago), ..again }, |_, plan| open_registry(plan, &["1"])).outcome,
+        Outcome::Fails
     );
 }
 
@@ -247,7 +247,7 @@ fn rule_6_a_probe_that_always_passed_proves_nothing() {
     let evidence = failing(APP, error, vec![]);
     let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &["1"]));
     let again = verdict(Evidence { earlier: Some(earlier), ..evidence }, |_, plan| open_registry(plan, &["1"]));
-    assert_eq!((again.cause, again.passes_since), (ContentCorrupt, None));
+    assert_eq!((again.cause, again.outcome), (ContentCorrupt, Outcome::Fails));
 }
 
 #[test]
@@ -262,7 +262,7 @@ fn a_login_that_gets_in_shows_that_the_rejected_one_is_not_the_cause() {
     let snapshot = Snapshot::default();
     let error = format!("[{}, rpc error: code = NotFound desc = {}]", unauthorized(), not_found(APP));
     let mut evidence = failing(APP, "", vec![secret("old", "r.test", "wrong"), secret("new", "r.test", GOOD_PASSWORD)]);
-    evidence.symptom = Some(Symptom::parse(&error));
+    evidence.trigger = Trigger::Failed(Symptom::parse(&error));
     let found = verdict(evidence, |_, plan| {
         let mut attempts = private_registry(plan);
         attempts[1].fault =
@@ -287,15 +287,12 @@ fn a_wrong_clock_on_the_node_is_not_the_certificates_fault() {
     let certificate =
         Certificate { issuer: "CN=ca".into(), self_signed: false, names: vec!["r.test".into()], not_before, not_after };
     let world = |question: &Question| match question {
-        Question::Replay(Vantage::FailingNode, _) => {
+        Question::Replay(request) if request.from == node("node1") => {
             let attempts = vec![attempt(
                 "r.test",
                 Some((Step::Tls, FaultKind::Certificate(CertificateProblem::Dates, certificate.clone().into()))),
             )];
-            Some(Answer::Replay(Replay {
-                clock_offset_seconds: -2343 * 86_400,
-                ..replayed(Vantage::FailingNode, attempts)
-            }))
+            Some(Answer::Replay(Replay { clock_offset_seconds: -2343 * 86_400, ..replayed(&request.from, attempts) }))
         }
         _ => replay_answer(question, |_, plan| open_registry(plan, &["1"])),
     };
@@ -317,7 +314,7 @@ fn where_the_node_could_not_connect_the_controller_says_only_whether_it_could() 
     };
     let (found, asked) = settle(failing(APP, &error, vec![secret("s", "r.test", "x")]), world);
     assert!(
-        matches!(&asked[..], [Question::Replay(Vantage::Here, Plan { depth: Depth::Connect, logins, .. })] if logins.is_empty()),
+        matches!(&asked[..], [Question::Replay(ReplayRequest { from: Position::Cluster, plan: Plan { depth: Depth::Connect, logins, .. }, .. })] if logins.is_empty()),
         "{asked:?}"
     );
     assert_eq!(found.cause, ConnectionTimeout);
@@ -336,16 +333,16 @@ fn a_near_key_is_never_tried_and_an_unlisted_secret_only_by_the_controller() {
         })),
         _ => replay_answer(question, |_, plan| private_registry(plan)),
     };
-    let sent = |evidence| -> Vec<(Vantage, String)> {
+    let sent = |evidence| -> Vec<(Position, String)> {
         let replays = settle(evidence, world).1.into_iter().filter_map(|question| match question {
-            Question::Replay(vantage, plan) => Some((vantage, plan.logins.first()?.source.clone())),
+            Question::Replay(ReplayRequest { from, plan, .. }) => Some((from, plan.logins.first()?.source.clone())),
             _ => None,
         });
         replays.collect()
     };
     let evidence = with_agent(failing(APP, &unauthorized(), vec![secret("near", "r.test:443", "near-password")]));
-    assert_eq!(sent(evidence.clone()), [(Vantage::Here, "Secret/other".to_owned())]);
-    assert_eq!(sent(Evidence { here: Some(Position::Local), agent: Agent::NotInstalled, ..evidence }), []);
+    assert_eq!(sent(evidence.clone()), [(Position::Cluster, "Secret/other".to_owned())]);
+    assert_eq!(sent(Evidence { here: Some(Position::Local), agent: AgentStatus::NotInstalled, ..evidence }), []);
 }
 
 #[test]

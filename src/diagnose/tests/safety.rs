@@ -20,12 +20,12 @@ fn with_spare_secret(evidence: Evidence, key: &str, is_accounts: bool) -> Verdic
 fn no_login_goes_in_the_clear_where_the_node_used_tls() {
     let snapshot = Snapshot::default();
     let evidence = failing(APP, &unauthorized(), vec![secret("s", "r.test", GOOD_PASSWORD)]);
-    let found = verdict(evidence, |vantage, plan| match vantage {
-        Vantage::HereOverHttp => {
-            assert_eq!(plan.logins, []);
-            private_registry(plan)
+    let (found, _) = settle(evidence, |question| match question {
+        Question::Replay(request) if request.plain_http => {
+            assert_eq!(request.plan.logins, []);
+            replay_answer(question, |_, plan| private_registry(plan))
         }
-        _ => vec![attempt("r.test", Some((Step::Tls, FaultKind::PlainHttp)))],
+        _ => replay_answer(question, |_, _| vec![attempt("r.test", Some((Step::Tls, FaultKind::PlainHttp)))]),
     });
     snapshot.check(&found, Cause::Unauthorized, Confidence::Likely);
 }
@@ -89,8 +89,10 @@ fn a_login_in_an_image_name_is_not_repeated() {
     let error = format!(
         "Failed to apply default image tag {image:?}: couldn't parse image name {image:?}: invalid reference format"
     );
-    let found =
-        verdict(Evidence { symptom: Some(Symptom::parse(&error)), ..failing(image, "", vec![]) }, |_, _| vec![]);
+    let found = verdict(
+        Evidence { trigger: Trigger::Failed(Symptom::parse(&error)), ..failing(image, "", vec![]) },
+        |_, _| vec![],
+    );
     snapshot.check(&found, Cause::InvalidImageName, Confidence::Confirmed);
     assert!(!render(&found).contains("planted"), "{}", render(&found));
 }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use expect_test::expect_file;
 
 use crate::model::cause::{Cause, Retry};
-use crate::model::verdict::{Confidence, Health, Verdict};
+use crate::model::verdict::{Confidence, Health, Outcome, Verdict};
 
 /// Collects a test's verdicts, and compares them with the test's file when it is dropped.
 #[derive(Default)]
@@ -51,7 +51,12 @@ pub fn render(verdict: &Verdict) -> String {
         verdict.scope.name(),
         verdict.fix_in.name()
     )];
-    lines.extend(verdict.passes_since.map(|since| format!("outcome: recovering since {since}")));
+    match verdict.outcome {
+        Outcome::Fails => {}
+        Outcome::MayBeOver => lines.push("outcome: may be over".to_owned()),
+        Outcome::Recovering { since } => lines.push(format!("outcome: recovering since {since}")),
+        Outcome::Pulls => lines.push("outcome: pulls".to_owned()),
+    }
     lines.push(format!("summary: {}", verdict.summary));
     for fix in &verdict.fixes {
         lines.push(format!("fix{}: {}", if fix.verified { " (verified)" } else { "" }, fix.description));
