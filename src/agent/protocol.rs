@@ -2,19 +2,21 @@
 //!
 //! Either end may be the older release. Fields are only added, and a job or report that can't be read fails alone.
 
+mod attempts;
 #[cfg(test)]
 mod tests;
 
 use std::io;
 use std::time::Duration;
 
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 
 use crate::model::credentials::Login;
 use crate::model::node_report::ConfigReport;
@@ -31,10 +33,13 @@ pub const CA_KEY: &str = "ca.crt";
 pub const ADDRESS_KEY: &str = "address";
 
 pub const HEARTBEAT: Duration = Duration::from_secs(20);
-const SILENCE: Duration = Duration::from_secs(50);
+const MAX_SILENCE: Duration = Duration::from_secs(50);
 const WRITE_DEADLINE: Duration = Duration::from_secs(10);
-const LINE_BYTES: u64 = 256 << 10;
+const MAX_LINE_BYTES: usize = 256 << 10;
+/// A connection's read buffer starts this small, since the controller has one for each node.
 const BUFFER_BYTES: usize = 1024;
+/// Room for the message around a report.
+const ENVELOPE_BYTES: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type")]
@@ -80,6 +85,7 @@ pub struct Job {
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
+    #[serde(with = "attempts")]
     pub attempts: Vec<Attempt>,
     pub config: ConfigReport,
     /// The node's clock as the report left.
@@ -114,10 +120,10 @@ impl Job {
 }
 
 impl Report {
-    /// A report that no line can hold fails alone, and not with the connection.
+    /// Refuses a report that is too long for a line, since sending it would end the connection.
     pub fn encode(&self) -> Result<Value, String> {
         let value = serde_json::to_value(self).map_err(|error| error.to_string())?;
-        let fits = value.to_string().len() + BUFFER_BYTES < LINE_BYTES as usize;
+        let fits = value.to_string().len() + ENVELOPE_BYTES < MAX_LINE_BYTES;
         if fits { Ok(value) } else { Err("the report is too large to send".to_owned()) }
     }
 }
@@ -129,16 +135,16 @@ pub fn decode<T: DeserializeOwned>(value: Value) -> Result<T, String> {
 
 /// The other end's messages. The stream gives an error, rather than ending, once it is closed or silent.
 pub fn messages(connection: impl AsyncRead + Unpin) -> impl Stream<Item = io::Result<Message>> {
-    futures::stream::unfold(BufReader::with_capacity(BUFFER_BYTES, connection), |mut reader| async move {
-        let mut line = Vec::new();
-        let read = timeout(SILENCE, (&mut reader).take(LINE_BYTES).read_until(b'\n', &mut line)).await;
-        let message = match read {
+    let lines = FramedRead::with_capacity(connection, LinesCodec::new_with_max_length(MAX_LINE_BYTES), BUFFER_BYTES);
+    futures::stream::unfold(lines, |mut lines| async move {
+        let message = match timeout(MAX_SILENCE, lines.next()).await {
+            Ok(Some(Ok(line))) => serde_json::from_str(&line).map_err(|_| io::ErrorKind::InvalidData.into()),
+            Ok(Some(Err(LinesCodecError::MaxLineLengthExceeded))) => Err(io::ErrorKind::InvalidData.into()),
+            Ok(Some(Err(LinesCodecError::Io(error)))) => Err(error),
+            Ok(None) => Err(io::ErrorKind::UnexpectedEof.into()),
             Err(_) => Err(io::ErrorKind::TimedOut.into()),
-            Ok(Err(error)) => Err(error),
-            Ok(Ok(0)) => Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(Ok(_)) => serde_json::from_slice(&line).map_err(|_| io::ErrorKind::InvalidData.into()),
         };
-        Some((message, reader))
+        Some((message, lines))
     })
 }
 

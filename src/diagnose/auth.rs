@@ -93,7 +93,7 @@ fn sent(case: &Case, image: &Reference, found: Option<&Reproduction>) -> Option<
             .with_fix(commands::replace_login(case, image, login))
             .confirmed_if(true)
     } else if let Some(found) = found {
-        let causes = [Cause::CredentialsExpired, Cause::CredentialsRejected, Cause::AccessDenied];
+        let causes = [Cause::CredentialsExpired, Cause::CredentialsRejected, Cause::AccessDenied, Cause::Unauthorized];
         let (cause, (attempt, fault)) = causes.into_iter().find_map(|cause| Some((cause, refused_for(cause)?)))?;
         let login = case.login(&attempt.login);
         let whose = match (login, &attempt.login) {
@@ -112,6 +112,16 @@ fn sent(case: &Case, image: &Reference, found: Option<&Reproduction>) -> Option<
                     .with_fix(advice(format!("Give that account pull access to {name}, and check that the repository exists.")))
             }
             (Cause::CredentialsRejected, Some(login)) => rejected(case, image, found, login, format!("{registry} rejects the login in {whose}")),
+            (Cause::Unauthorized, Some(login)) if works_repaired(case, image, found, login) => rejected(case, image, found, login, format!("{registry} rejects the login in {whose}")),
+            (Cause::Unauthorized, _) => {
+                let summary = format!(
+                    "{registry} refuses the login in {whose} for {}: {reply}. It doesn't show whether the login is \
+                     wrong or only lacks access.",
+                    image.path
+                );
+                let fix = format!("Check the password in {whose}, and that its account may pull {name}.");
+                Verdict::new(cause, summary).with_fix(advice(fix))
+            }
             (_, Some(login)) => Verdict::new(cause, format!("The token in {whose} has expired: {registry} answers {reply}."))
                 .with_fix(commands::replace_login(case, image, login)),
             (_, None) => Verdict::new(cause, format!("{registry} rejects the login in {whose}: {reply}."))
@@ -127,7 +137,10 @@ fn sent(case: &Case, image: &Reference, found: Option<&Reproduction>) -> Option<
 
     let first_secret = case.logins.iter().find_map(Login::secret_name);
     if let (Some(found), Some(_)) = (found, first_secret)
-        && matches!(verdict.cause, Cause::CredentialsExpired | Cause::CredentialsRejected | Cause::AccessDenied)
+        && matches!(
+            verdict.cause,
+            Cause::CredentialsExpired | Cause::CredentialsRejected | Cause::AccessDenied | Cause::Unauthorized
+        )
         && found.asked.passes_with(case, image, &[])
     {
         verdict.say("The image needs no Secret, but kubelet tries without one only when none matches.");
@@ -147,11 +160,7 @@ fn rejected(case: &Case, image: &Reference, found: &Reproduction, login: &Login,
             .with_fix(commands::replace_login(case, image, login));
     };
     let mut verdict = Verdict::new(Cause::CredentialsRejected, format!("{rejection}: {}.", wording::flaw(flaw)));
-    let works_repaired = login
-        .repaired
-        .as_deref()
-        .is_some_and(|repaired| found.asked.passes_with(case, image, std::slice::from_ref(repaired)));
-    if works_repaired {
+    if works_repaired(case, image, found, login) {
         return verdict.with_fix(commands::repair_login(case, login, flaw, true));
     }
     if login.repaired.is_some() {
@@ -164,6 +173,11 @@ fn rejected(case: &Case, image: &Reference, found: &Reproduction, login: &Login,
         ));
     }
     verdict.with_fix(commands::replace_login(case, image, login))
+}
+
+fn works_repaired(case: &Case, image: &Reference, found: &Reproduction, login: &Login) -> bool {
+    let repaired = login.repaired.as_deref();
+    repaired.is_some_and(|repaired| found.asked.passes_with(case, image, std::slice::from_ref(repaired)))
 }
 
 /// A login was sent, and no replay shows what became of it.

@@ -14,7 +14,7 @@ use crate::text;
 pub fn cause_of(case: &Case, kind: &FaultKind) -> Option<Cause> {
     let by_digest = case.image.as_ref().is_some_and(|image| image.digest.is_some());
     Some(match kind {
-        FaultKind::Guarded(_) | FaultKind::Inconclusive(_) => return None,
+        FaultKind::Guarded(_) | FaultKind::Inconclusive(_) | FaultKind::LoginsUntried(_) => return None,
         FaultKind::Dns { .. } => Cause::DnsFailure,
         FaultKind::Refused => Cause::ConnectionRefused,
         FaultKind::Unreachable => Cause::HostUnreachable,
@@ -27,7 +27,9 @@ pub fn cause_of(case: &Case, kind: &FaultKind) -> Option<Cause> {
         FaultKind::Handshake(_) => Cause::TlsHandshakeFailed,
         FaultKind::PlainHttp => Cause::PlainHttpRegistry,
         FaultKind::HttpsRequired => Cause::HttpsRequired,
-        FaultKind::LoginRequired { reply, .. } => said(reply).unwrap_or(Cause::Unauthorized),
+        FaultKind::LoginRequired { reply, .. } | FaultKind::LoginOrAccessRefused(reply) => {
+            said(reply).unwrap_or(Cause::Unauthorized)
+        }
         FaultKind::LoginRejected(reply) => said(reply).unwrap_or(Cause::CredentialsRejected),
         FaultKind::AccessRefused(reply) => said(reply).unwrap_or(Cause::AccessDenied),
         FaultKind::NotFound(Repository::Exists(_)) if by_digest => Cause::DigestNotFound,

@@ -67,6 +67,13 @@ impl<'a> Asked<'a> {
         self.replay.attempts.iter().filter_map(|attempt| Some((attempt, attempt.fault.as_ref()?)))
     }
 
+    pub fn untried_logins(&self) -> Option<usize> {
+        self.faults().find_map(|(_, fault)| match fault.kind {
+            FaultKind::LoginsUntried(count) => Some(count),
+            _ => None,
+        })
+    }
+
     pub fn has_mirror(&self) -> bool {
         self.replay.attempts.iter().any(|attempt| attempt.mirror)
     }
@@ -124,6 +131,7 @@ impl<'a> Asked<'a> {
             (None, _) => !cause.is_some_and(depends_on_position),
             (Some(cause), _) => cause != Cause::Unknown,
         };
+        let confirmed = confirmed && self.untried_logins().is_none();
         let unreachable_upstream =
             upstream.map(|(_, fault)| fault).filter(|fault| attempt.mirror && out_of_reach(fault));
         Some(Reproduction { asked: self, attempt, fault, unreachable_upstream, confirmed })

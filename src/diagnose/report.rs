@@ -8,7 +8,7 @@ use crate::model::cause::{Category, Cause, FixIn};
 use crate::model::credentials::Contents;
 use crate::model::evidence::Position;
 use crate::model::reference::Reference;
-use crate::model::replay::{Attempt, Depth, FaultKind, Offered, Step};
+use crate::model::replay::{Attempt, Depth, Offered, Step};
 use crate::model::symptom::Stage;
 use crate::model::verdict::{Health, Scope, Verdict};
 use crate::text;
@@ -99,6 +99,9 @@ fn note_replays(case: &Case, replays: &Replays, verdict: &mut Verdict) {
             "The image is built only for {platform}. It pulls on any node, and starts only on that platform."
         ));
     }
+    if let Some(count) = asked.untried_logins() {
+        verdict.note(format!("The replay met its limit on logins, with {count} not tried. One of those may work."));
+    }
     if verdict.reproduced_from.is_some() || case.is_prediction() || asked.depth == Depth::Connect {
         return;
     }
@@ -138,8 +141,7 @@ fn probe(case: &Case, asked: Asked, attempt: &Attempt) -> Probe {
     };
     let passed = attempt.passed.iter().map(|(passed, detail)| step(*passed, "Passed", detail.clone()));
     let failed = attempt.fault.iter().map(|fault| {
-        let outcome =
-            if matches!(fault.kind, FaultKind::Guarded(_) | FaultKind::Inconclusive(_)) { "Skipped" } else { "Failed" };
+        let outcome = if fault.kind.is_inconclusive() { "Skipped" } else { "Failed" };
         let elsewhere = if attempt.host() == fault.host { String::new() } else { format!("{}: ", fault.host) };
         step(fault.step, outcome, format!("{elsewhere}{}", fault.kind))
     });

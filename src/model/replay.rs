@@ -1,4 +1,5 @@
-//! What to replay, and what a replay saw. These types cross the agent channel, so they only ever gain optional fields.
+//! What to replay, and what a replay saw. These types cross the agent channel, so nothing in them is renamed or
+//! removed, and a new field is optional. `agent::protocol` carries a new `FaultKind` safely to older releases.
 
 use std::fmt;
 
@@ -116,6 +117,10 @@ pub enum FaultKind {
     /// A blob, or a manifest that an index lists, by its digest.
     Missing(String),
     Corrupt(String),
+    /// A login was sent and refused, and the registry doesn't show whether it is wrong or only lacks access.
+    LoginOrAccessRefused(Reply),
+    /// The pull has this many more logins than a replay tries, and one of them may work.
+    LoginsUntried(usize),
 }
 
 /// What became of asking for the tags of a repository that lacks the image.
@@ -173,11 +178,17 @@ impl Attempt {
 }
 
 impl FaultKind {
+    /// Whether the probe stopped for a reason of its own, which says nothing about the pull.
+    pub fn is_inconclusive(&self) -> bool {
+        matches!(self, Self::Guarded(_) | Self::Inconclusive(_) | Self::LoginsUntried(_))
+    }
+
     pub fn reply(&self) -> Option<&Reply> {
         match self {
             Self::LoginRequired { reply, .. }
             | Self::LoginRejected(reply)
             | Self::AccessRefused(reply)
+            | Self::LoginOrAccessRefused(reply)
             | Self::Status(reply) => Some(reply),
             _ => None,
         }
@@ -223,6 +234,8 @@ impl fmt::Display for FaultKind {
             Self::LoginRequired { reply, .. } => format!("anonymous pull refused: {reply}"),
             Self::LoginRejected(reply) => format!("login rejected: {reply}"),
             Self::AccessRefused(reply) => format!("login accepted, repository refused: {reply}"),
+            Self::LoginOrAccessRefused(reply) => format!("login rejected, or repository refused: {reply}"),
+            Self::LoginsUntried(count) => format!("the limit on logins was met, with {count} not tried"),
             Self::NotFound(Repository::Exists(_)) => "404 Not Found; the repository exists".to_owned(),
             Self::NotFound(Repository::Missing) => "404 Not Found; no such repository".to_owned(),
             Self::NotFound(Repository::Unknown) => "404 Not Found".to_owned(),

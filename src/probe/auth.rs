@@ -8,12 +8,29 @@ use super::session::{Session, fetchable};
 use super::transport::authority;
 use super::wire::{self, Challenge};
 use crate::model::credentials::Login;
-use crate::model::replay::{Fault, FaultKind, Step};
+use crate::model::replay::{Fault, FaultKind, Reply, Step};
 use crate::node_config::Dialect;
 
 struct TokenServer {
     realm: Url,
     service: Option<String>,
+}
+
+/// What a request that needs no permission shows of a login that a repository refused.
+enum LoginCheck {
+    Valid,
+    Invalid,
+    Unknown,
+}
+
+impl LoginCheck {
+    fn fault(self, refusal: Reply) -> FaultKind {
+        match self {
+            LoginCheck::Valid => FaultKind::AccessRefused(refusal),
+            LoginCheck::Invalid => FaultKind::LoginRejected(refusal),
+            LoginCheck::Unknown => FaultKind::LoginOrAccessRefused(refusal),
+        }
+    }
 }
 
 impl Session<'_> {
@@ -24,12 +41,12 @@ impl Session<'_> {
             return Ok(response);
         }
         let step = std::mem::replace(&mut self.step, Step::Auth);
-        self.answer(response).await?;
+        self.answer_challenge(response).await?;
         self.step = step;
         self.send(self.request(method, url)).await
     }
 
-    async fn answer(&mut self, challenged: Response) -> Result<(), Fault> {
+    async fn answer_challenge(&mut self, challenged: Response) -> Result<(), Fault> {
         let at = challenged.url().clone();
         if at.origin() != self.root.origin() {
             // Runtimes differ in whether they trust such a host with the login, so we don't.
@@ -43,7 +60,8 @@ impl Session<'_> {
                 return Err(self.fault(&at, FaultKind::LoginRequired { reply, after_token: false }));
             }
             (Challenge::Basic, Some(login)) => {
-                (self.authorization, self.login_sent) = (Some(("Basic", login.basic())), true);
+                self.authorization = Some(("Basic", login.basic()));
+                self.login_sent = true;
                 self.pass(Step::Auth, "Basic login accepted");
             }
             (Challenge::Bearer { realm, service, mut scopes }, login) => {
@@ -71,22 +89,25 @@ impl Session<'_> {
         let reply = self.reply(response).await;
         let kind = match (reply.status, self.login) {
             (401 | 403, None) => FaultKind::LoginRequired { reply, after_token: false },
-            (401 | 403, Some(login)) if self.knows(server, login).await? => FaultKind::AccessRefused(reply),
-            (401 | 403, Some(_)) => FaultKind::LoginRejected(reply),
+            (401 | 403, Some(login)) => self.check_token_login(server, login).await.fault(reply),
             _ => FaultKind::Status(reply),
         };
         Err(self.fault(&server.realm, kind))
     }
 
-    /// Servers refuse a wrong login and a missing permission alike. As for `docker login`, a token for nothing tells.
-    async fn knows(&mut self, server: &TokenServer, login: &Login) -> Result<bool, Fault> {
-        // One request, since it may be one more failed login.
+    /// Asks for a token without a scope, as `docker login` does. Only a wrong login is refused that.
+    async fn check_token_login(&mut self, server: &TokenServer, login: &Login) -> LoginCheck {
+        // There is no second try by another method, since each try may count as a failed login.
         let request = if login.username().is_empty() {
             self.post_request(server, &[], login)
         } else {
             self.get_request(server, &[])
         };
-        Ok(self.send_token_request(server, request).await?.status().is_success())
+        match self.send_token_request(server, request).await.map(|response| response.status()) {
+            Ok(status) if status.is_success() => LoginCheck::Valid,
+            Ok(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => LoginCheck::Invalid,
+            _ => LoginCheck::Unknown,
+        }
     }
 
     async fn ask_for_token(&mut self, server: &TokenServer, scopes: &[String]) -> Result<Response, Fault> {
@@ -113,7 +134,8 @@ impl Session<'_> {
     }
 
     fn post_request(&self, server: &TokenServer, scopes: &[String], login: &Login) -> reqwest::Result<Request> {
-        let (scope, service) = (scopes.join(" "), server.service.as_deref().unwrap_or_default());
+        let scope = scopes.join(" ");
+        let service = server.service.as_deref().unwrap_or_default();
         let mut form = vec![("client_id", "pulldoctor"), ("service", service), ("scope", &scope)];
         match login.username() {
             "" => form.extend([("grant_type", "refresh_token"), ("refresh_token", login.password())]),
@@ -135,11 +157,12 @@ impl Session<'_> {
         Ok(response)
     }
 
-    /// The fault for an error status from the endpoint. `head` is the URL, if a HEAD left the reason unsaid.
+    /// The fault for an error status from the endpoint. After a HEAD, `head` is the URL to GET the error's body from.
     pub async fn refusal(&mut self, mut response: Response, head: Option<Url>) -> Fault {
         let status = response.status();
         // Repeating a 429 adds to the load, and repeating a 401 adds to the failed logins.
-        if let Some(url) = head.filter(|_| !matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED))
+        if let Some(url) = head
+            && !matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED)
             && let Ok(explained) = self.send(self.request(Method::GET, url)).await
             && explained.status() == status
         {
@@ -154,22 +177,28 @@ impl Session<'_> {
             (None, _) => return self.fault(&at, FaultKind::Status(reply)),
             (Some(_), false) => FaultKind::LoginRequired { reply, after_token: true },
             (Some(("Bearer", token)), true) if wire::is_anonymous_token(&token) => FaultKind::LoginRejected(reply),
-            (Some(("Basic", _)), true) if reply.status == 401 && !self.is_basic_login_known().await => {
-                FaultKind::LoginRejected(reply)
-            }
+            (Some(("Basic", _)), true) if reply.status == 401 => self.check_basic_login().await.fault(reply),
             (Some(_), true) => FaultKind::AccessRefused(reply),
         };
         self.passed.retain(|(step, _)| *step != Step::Auth);
         Fault { step: Step::Auth, ..self.fault(&at, kind) }
     }
 
-    /// Whether the API root refuses strangers and admits this login.
-    async fn is_basic_login_known(&mut self) -> bool {
-        let stranger = self.send(Request::new(Method::GET, self.api_url(""))).await;
-        stranger.is_ok_and(|response| response.status() == StatusCode::UNAUTHORIZED)
-            && self
-                .send(self.request(Method::GET, self.api_url("")))
-                .await
-                .is_ok_and(|response| response.status().is_success())
+    /// Sends the login to the API root. Being admitted there shows something only if an anonymous request is not.
+    async fn check_basic_login(&mut self) -> LoginCheck {
+        match self.status_of(self.request(Method::GET, self.api_url(""))).await {
+            Some(StatusCode::UNAUTHORIZED) => LoginCheck::Invalid,
+            Some(status) if status.is_success() => {
+                match self.status_of(Request::new(Method::GET, self.api_url(""))).await {
+                    Some(StatusCode::UNAUTHORIZED) => LoginCheck::Valid,
+                    _ => LoginCheck::Unknown,
+                }
+            }
+            _ => LoginCheck::Unknown,
+        }
+    }
+
+    async fn status_of(&mut self, request: Request) -> Option<StatusCode> {
+        self.send(request).await.ok().map(|response| response.status())
     }
 }

@@ -24,8 +24,11 @@ pub const TAG_PAGES: usize = 20;
 /// Over all pages, for registries that ignore the page size.
 pub const TAGS: usize = TAGS_PER_PAGE * TAG_PAGES;
 pub const INDEX_ENTRIES: usize = 1024;
-pub const BLOBS: usize = 128;
-/// A body that grows past this waits for one of [`LARGE_BODIES`] places, which its attempt then keeps.
+/// Indexes on the way from a tag to an image, the first included.
+pub const NESTED_INDEXES: usize = 3;
+/// For each platform's image.
+pub const LAYERS: usize = 128;
+/// A body that grows past this waits for one of [`LARGE_BODIES`] permits, which its attempt then keeps.
 pub const SMALL_BODY_BYTES: usize = 64 << 10;
 pub const LARGE_BODIES: usize = 4;
 pub const LARGE_BODIES_PER_REGISTRY: usize = 2;
@@ -39,3 +42,5 @@ pub const PER_NAMESPACE: usize = 16;
 pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
 /// Registries lock accounts after repeated failures.
 pub const REJECTED_LOGIN_PAUSE: Duration = Duration::from_secs(60 * 60);
+/// For one repository, where the login may be wrong or may only lack access.
+pub const REFUSED_LOGIN_PAUSE: Duration = Duration::from_secs(10 * 60);

@@ -9,8 +9,7 @@ use super::session::{Session, content_type};
 use super::transport::authority;
 use super::wire::{Descriptor, Digest, Manifest};
 use crate::model::platform::Platform;
-use crate::model::replay::{Depth, Plan};
-use crate::model::replay::{Fault, FaultKind, Step};
+use crate::model::replay::{Depth, Fault, FaultKind, Plan, Step};
 use crate::node_config::Dialect;
 use crate::text;
 
@@ -20,13 +19,13 @@ const IMAGE_CONFIGS: [&str; 3] = [
     "application/octet-stream",
 ];
 const SCHEMA_1: &str = "it has a schema 1 manifest, which current runtimes no longer pull";
-const MAX_NESTED_INDEXES: usize = 3;
 const MAX_OFFERED_PLATFORMS: usize = 32;
 
 impl Session<'_> {
     pub async fn pull(&mut self, plan: &Plan) -> Result<(), Fault> {
         if plan.depth == Depth::Connect {
-            let (url, connected) = (self.api_url(""), self.transport.connect(&self.api_url("")).await);
+            let url = self.api_url("");
+            let connected = self.transport.connect(&url).await;
             return self.record(&url, connected);
         }
         let target = self.endpoint.target.as_deref().unwrap_or(plan.image.target());
@@ -40,10 +39,13 @@ impl Session<'_> {
         if plan.depth >= Depth::Blobs {
             self.step = Step::Blob;
             let blobs = images.iter().flat_map(|image| image.config.iter().chain(image.layers.iter().flatten()));
-            let blobs: Vec<&Descriptor> = blobs.filter(|blob| blob.urls.is_none()).take(limits::BLOBS).collect();
+            let blobs: Vec<&Descriptor> = blobs.filter(|blob| blob.urls.is_none()).collect();
             let mut served_by = authority(&self.root);
             for blob in &blobs {
                 served_by = authority(&self.find_blob(blob, plan.depth).await?);
+            }
+            if images.iter().any(|image| image.is_truncated) {
+                return Err(self.limit_met(format!("looks for only {} layers of an image", limits::LAYERS)));
             }
             self.pass(Step::Blob, format!("{} blobs at {served_by}", blobs.len()));
         }
@@ -116,7 +118,10 @@ impl Session<'_> {
             self.foreign_platform = platform.clone().filter(|only| platforms.iter().any(|wanted| !wanted.takes(only)));
             self.pass(
                 Step::Platform,
-                platform.map_or_else(|| "one image".to_owned(), |only| format!("one image, for {only}")),
+                platform.map_or_else(
+                    || "one image, whose platform could not be read".to_owned(),
+                    |only| format!("one image, for {only}"),
+                ),
             );
             return Ok(vec![top]);
         };
@@ -126,33 +131,47 @@ impl Session<'_> {
             .find_map(|entry| entry.platform.clone().filter(|found| !found.is_unknown()))
             .unwrap_or_default()];
         for wanted in if platforms.is_empty() { &any[..] } else { platforms } {
-            let mut entry = self.choose(index, wanted)?;
-            for _ in 0..MAX_NESTED_INDEXES {
-                let manifest = self.manifest(&entry.0.0, entry.1).await?;
-                match &manifest.manifests {
-                    Some(nested) => entry = self.choose(nested, wanted)?,
-                    None => {
-                        self.check_config(&manifest)?;
-                        images.push(manifest);
-                        break;
-                    }
-                }
-            }
+            images.push(self.image_for(&top, wanted).await?);
         }
         self.pass(Step::Platform, format!("it has {}", text::list(&self.offered(index), 8)));
         Ok(images)
     }
 
-    fn choose(&self, index: &[Descriptor], wanted: &Platform) -> Result<(Digest, Option<u64>), Fault> {
+    /// Follows an index, and any that are nested in it, to a platform's image.
+    async fn image_for(&mut self, index: &Manifest, wanted: &Platform) -> Result<Manifest, Fault> {
+        let mut nested = None;
+        for _ in 0..limits::NESTED_INDEXES {
+            let entry = self.choose(nested.as_ref().unwrap_or(index), wanted)?;
+            let manifest = self.manifest(&entry.digest.0, entry.size).await?;
+            if manifest.manifests.is_none() {
+                self.check_config(&manifest)?;
+                return Ok(manifest);
+            }
+            nested = Some(manifest);
+        }
+        Err(self.limit_met(format!("follows only {} nested indexes", limits::NESTED_INDEXES)))
+    }
+
+    fn choose<'i>(&self, index: &'i Manifest, wanted: &Platform) -> Result<&'i Descriptor, Fault> {
+        let entries = index.manifests.as_deref().unwrap_or_default();
         let find = |fits: fn(&Platform, &Platform) -> bool| {
-            index.iter().find(|entry| entry.platform.as_ref().is_some_and(|offered| fits(wanted, offered)))
+            entries.iter().find(|entry| entry.platform.as_ref().is_some_and(|offered| fits(wanted, offered)))
         };
-        let fallback = || find(Platform::falls_back_to).filter(|_| self.dialect == Dialect::Containerd);
-        let entry =
-            find(Platform::takes).or_else(fallback).or_else(|| index.iter().find(|entry| entry.platform.is_none()));
-        entry.map(|entry| (entry.digest.clone(), entry.size)).ok_or_else(|| {
-            self.fault(&self.root, FaultKind::NoPlatform { wanted: wanted.to_string(), offered: self.offered(index) })
+        if let Some(entry) = find(Platform::takes) {
+            return Ok(entry);
+        }
+        if index.is_truncated {
+            return Err(self.limit_met(format!("reads only {} entries of an index", limits::INDEX_ENTRIES)));
+        }
+        let fallback = if self.dialect == Dialect::Containerd { find(Platform::falls_back_to) } else { None };
+        fallback.or_else(|| entries.iter().find(|entry| entry.platform.is_none())).ok_or_else(|| {
+            self.fault(&self.root, FaultKind::NoPlatform { wanted: wanted.to_string(), offered: self.offered(entries) })
         })
+    }
+
+    /// `limit` completes "the probe ...".
+    fn limit_met(&self, limit: String) -> Fault {
+        self.fault(&self.root, FaultKind::Inconclusive(format!("the probe {limit}")))
     }
 
     fn offered(&self, index: &[Descriptor]) -> Vec<String> {
@@ -226,7 +245,7 @@ impl Session<'_> {
     }
 }
 
-/// The header itself: reqwest's own figure is zero after a HEAD.
+/// Reads the header, because reqwest's own figure is zero after a HEAD.
 fn declared_length(response: &Response) -> Option<u64> {
     response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

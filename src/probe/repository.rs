@@ -25,7 +25,8 @@ impl Session<'_> {
         url.query_pairs_mut().append_pair("n", &limits::TAGS_PER_PAGE.to_string());
         // One page shows that the repository exists, which is all that a digest or the node's credentials may ask.
         let pages = if wanted.contains(':') || self.has_node_access { 1 } else { limits::TAG_PAGES };
-        let (mut shortlist, mut room) = (None::<Shortlist>, limits::TAGS);
+        let mut shortlist: Option<Shortlist> = None;
+        let mut room = limits::TAGS;
         for _ in 0..pages {
             let Ok(response) = self.fetch(Method::GET, url.clone()).await else { break };
             if response.status() == StatusCode::NOT_FOUND && shortlist.is_none() {
@@ -33,9 +34,11 @@ impl Session<'_> {
                 return matches!(&*code, "NAME_UNKNOWN" | "NOT_FOUND").then_some(Repository::Missing);
             }
             let next = wire::next_page(response.headers()).and_then(|link| url.join(link).ok());
-            let is_list = response.status().is_success();
+            if !response.status().is_success() {
+                break;
+            }
             let body = self.read(response, limits::TAG_PAGE_BYTES).await;
-            let Some(tags) = body.ok().filter(|_| is_list).and_then(|body| wire::tags(&body)) else { break };
+            let Some(tags) = body.ok().and_then(|body| wire::tags(&body)) else { break };
             let listed = shortlist.get_or_insert_default();
             listed.partial = next.is_some() || tags.len() > room;
             let taken = tags.len().min(room);
@@ -50,7 +53,7 @@ impl Session<'_> {
         for tags in [&mut shortlist.meant, &mut shortlist.examples] {
             tags.retain(|tag| self.clean(tag) == *tag);
         }
-        Some(Repository::Exists(Some(shortlist).filter(|_| !self.has_node_access)))
+        Some(Repository::Exists(if self.has_node_access { None } else { Some(shortlist) }))
     }
 
     async fn lacks_api_root(&mut self) -> bool {

@@ -10,8 +10,8 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use url::Url;
 
-use super::transport::{self, Failed, Transport, authority};
-use super::{limits, wire};
+use super::transport::{Failed, Transport, authority};
+use super::{errors, limits, wire};
 use crate::model::credentials::Login;
 use crate::model::platform::Platform;
 use crate::model::replay::{Fault, FaultKind, Reply, Step};
@@ -33,7 +33,7 @@ pub struct Session<'a> {
     pub root: Url,
     pub dialect: Dialect,
     pub login: Option<&'a Login>,
-    /// Whether the login, a client certificate or a header is the node's, and so not this namespace's to learn by.
+    /// Whether the login, a client certificate or a header is the node's. A namespace must not see what those reveal.
     pub has_node_access: bool,
     /// The step that a failure now belongs to.
     pub step: Step,
@@ -42,8 +42,8 @@ pub struct Session<'a> {
     /// The scheme and value of the `Authorization` header, once a challenge is answered.
     pub authorization: Option<(&'static str, String)>,
     pub foreign_platform: Option<Platform>,
-    /// Kept to the end, since what was parsed from a large body is too.
-    pub large_place: OnceCell<Place>,
+    /// Held until the session ends, because what was parsed from the large body stays in memory until then.
+    pub large_body_permit: OnceCell<Place>,
 }
 
 impl Session<'_> {
@@ -92,8 +92,9 @@ impl Session<'_> {
     pub async fn send(&mut self, mut request: Request) -> Result<Response, Fault> {
         let mut from_outside = request.url().origin() != self.root.origin() && !self.transport.is_loopback(&self.root);
         for _ in 0..=limits::REDIRECTS {
-            let (url, method, mut headers) =
-                (request.url().clone(), request.method().clone(), request.headers().clone());
+            let url = request.url().clone();
+            let method = request.method().clone();
+            let mut headers = request.headers().clone();
             let repeat = request.try_clone();
             let sent = self.transport.send(request, from_outside).await;
             let response = self.record(&url, sent)?;
@@ -102,8 +103,10 @@ impl Session<'_> {
                 let problem = format!("headers of more than {} KiB", limits::HEADER_BYTES >> 10);
                 return Err(self.fault(&url, FaultKind::BadReply(problem)));
             }
-            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
-            let Some(location) = location else { return Ok(response) };
+            let location = match response.headers().get(LOCATION) {
+                Some(location) if response.status().is_redirection() => location,
+                _ => return Ok(response),
+            };
             let next = location.to_str().ok().and_then(|location| url.join(location).ok()).and_then(fetchable);
             let next =
                 next.ok_or_else(|| self.fault(&url, FaultKind::BadReply("a redirect to an unusable URL".to_owned())))?;
@@ -122,7 +125,8 @@ impl Session<'_> {
                     .filter_map(|name| Some((name.clone(), headers.remove(name)?)))
                     .collect();
             }
-            (*request.url_mut(), *request.headers_mut()) = (next, headers);
+            *request.url_mut() = next;
+            *request.headers_mut() = headers;
         }
         Err(self.fault(request.url(), FaultKind::BadReply(format!("more than {} redirects", limits::REDIRECTS))))
     }
@@ -134,7 +138,7 @@ impl Session<'_> {
             self.passed = std::mem::take(&mut self.transport.passed);
         }
         sent.map_err(|(step, kind)| Fault {
-            step: step.filter(|_| is_first).unwrap_or(self.step),
+            step: if is_first { step.unwrap_or(self.step) } else { self.step },
             ..self.fault(url, kind)
         })
     }
@@ -143,16 +147,15 @@ impl Session<'_> {
     pub async fn read(&self, mut response: Response, limit: usize) -> Result<Vec<u8>, Fault> {
         let url = response.url().clone();
         let mut body = Vec::new();
-        while let Some(chunk) =
-            response.chunk().await.map_err(|error| self.fault(&url, transport::read_fault(&error)))?
-        {
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.fault(&url, errors::read_fault(&error)))? {
             if body.len() + chunk.len() > limit {
                 return Err(self.fault(&url, FaultKind::BadReply(format!("a reply of more than {} KiB", limit >> 10))));
             }
             if body.len() + chunk.len() > limits::SMALL_BODY_BYTES {
                 let busy = |_| self.fault(&url, FaultKind::Inconclusive("too many large replies at once".to_owned()));
-                let place = self.large_place.get_or_init(async || LARGE_BODIES.acquire(&authority(&self.root)).await);
-                timeout(limits::CONNECT, place).await.map_err(busy)?;
+                let permit =
+                    self.large_body_permit.get_or_init(async || LARGE_BODIES.acquire(&authority(&self.root)).await);
+                timeout(limits::CONNECT, permit).await.map_err(busy)?;
             }
             body.extend_from_slice(&chunk);
         }
@@ -161,7 +164,8 @@ impl Session<'_> {
 
     /// What is kept of an error. A body that is too long or breaks off is only left out.
     pub async fn reply(&self, response: Response) -> Reply {
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         let body = self.read(response, limits::ERROR_BYTES).await.unwrap_or_default();
         wire::reply(status, &headers, &body, Timestamp::now(), |words| self.clean(words))
     }

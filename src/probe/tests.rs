@@ -1,5 +1,8 @@
 //! How a probe behaves towards registries, against small servers on loopback.
 
+mod limits;
+mod logins;
+
 use std::sync::Arc;
 
 use axum::extract::Request;
@@ -11,7 +14,7 @@ use tokio::net::TcpListener;
 
 use super::*;
 use crate::model::reference::Reference;
-use crate::model::replay::Repository;
+use crate::model::replay::{FaultKind, Reply, Repository};
 
 const BASIC: [(&str, &str); 1] = [("www-authenticate", "Basic realm=\"r\"")];
 
@@ -53,14 +56,18 @@ fn route(server: &Server, repository: &str) -> Route {
     }
 }
 
-async fn replay(prober: &Prober, route: &Route, logins: &[Login]) -> Option<FaultKind> {
-    let plan = Plan {
+fn plan(logins: &[Login]) -> Plan {
+    Plan {
         image: Reference::parse("r.test/app:1").unwrap(),
         logins: logins.to_vec(),
         platforms: vec![],
         depth: Depth::Manifest,
-    };
-    prober.replay(&plan, route, &Hosts::new()).await.pop().unwrap().fault.map(|fault| fault.kind)
+    }
+}
+
+/// The last attempt's fault.
+async fn replay(prober: &Prober, route: &Route, logins: &[Login]) -> Option<FaultKind> {
+    prober.replay(&plan(logins), route, &Hosts::new()).await.pop().unwrap().fault.map(|fault| fault.kind)
 }
 
 #[tokio::test]
@@ -68,57 +75,6 @@ async fn an_image_that_is_there_costs_one_head_and_no_login() {
     let server = serve("127.0.0.1", |_, _| ().into_response()).await;
     assert_eq!(replay(&prober(&[]), &route(&server, "app"), &[login("pw")]).await, None);
     assert_eq!(*server.seen.lock(), [("HEAD".into(), "/v2/app/manifests/1".into(), String::new())]);
-}
-
-#[tokio::test]
-async fn a_rejected_login_is_sent_again_only_once_it_has_changed() {
-    let server = serve("127.0.0.1", |_, _| (StatusCode::UNAUTHORIZED, BASIC).into_response()).await;
-    let (prober, logins_sent) =
-        (prober(&[]), || server.seen.lock().iter().filter(|(_, _, sent)| !sent.is_empty()).count());
-    assert!(matches!(
-        replay(&prober, &route(&server, "app"), &[login("old")]).await,
-        Some(FaultKind::LoginRejected(_))
-    ));
-    let sent = logins_sent();
-    assert!(matches!(
-        replay(&prober, &route(&server, "other"), &[login("old")]).await,
-        Some(FaultKind::LoginRejected(_))
-    ));
-    assert_eq!(logins_sent(), sent);
-    replay(&prober, &route(&server, "app"), &[login("new")]).await;
-    assert_eq!(logins_sent(), 2 * sent);
-}
-
-#[tokio::test]
-async fn a_basic_login_that_the_api_root_admits_is_denied_and_not_rejected() {
-    let answer = |path: &str, sent: &str| match (path, sent.is_empty()) {
-        ("/v2/", false) => ().into_response(),
-        _ => (StatusCode::UNAUTHORIZED, BASIC).into_response(),
-    };
-    let server = serve("127.0.0.1", answer).await;
-    assert!(matches!(
-        replay(&prober(&[]), &route(&server, "app"), &[login("pw")]).await,
-        Some(FaultKind::AccessRefused(_))
-    ));
-}
-
-#[tokio::test]
-async fn a_token_refused_for_one_repository_does_not_condemn_the_login() {
-    let handler = async |request: Request| match request.uri().query() {
-        Some(query) if !query.contains("closed") => json!({"token": "t"}).to_string().into_response(),
-        _ => StatusCode::UNAUTHORIZED.into_response(),
-    };
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let challenge = format!("Bearer realm=\"http://{}/token\",service=\"s\"", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
-    let answer = move |_: &str, sent: &str| match sent {
-        "" => (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge.clone())]).into_response(),
-        _ => ().into_response(),
-    };
-    let (server, prober) = (serve("127.0.0.1", answer).await, prober(&[]));
-    let closed = replay(&prober, &route(&server, "closed"), &[login("pw")]).await;
-    assert!(matches!(closed, Some(FaultKind::AccessRefused(_))), "{closed:?}");
-    assert_eq!(replay(&prober, &route(&server, "open"), &[login("pw")]).await, None);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Judges certificates as Go does, and keeps what it saw.
+//! Verifies certificates as Go does, and keeps what it saw.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -39,7 +39,7 @@ pub fn system_roots(extra: Option<&Path>) -> anyhow::Result<Roots> {
 }
 
 #[derive(Debug)]
-pub struct Judge {
+pub struct CertificateVerifier {
     roots: Roots,
     extra_roots: Vec<CertificateDer<'static>>,
     skip_verify: bool,
@@ -47,10 +47,10 @@ pub struct Judge {
     last: Mutex<Option<Result<Certificate, FaultKind>>>,
 }
 
-impl Judge {
+impl CertificateVerifier {
     pub fn new(roots: Roots, extra_roots: Vec<CertificateDer<'static>>, skip_verify: bool) -> Arc<Self> {
         let algorithms = net::crypto().signature_verification_algorithms;
-        Arc::new(Judge { roots, extra_roots, skip_verify, algorithms, last: Mutex::default() })
+        Arc::new(CertificateVerifier { roots, extra_roots, skip_verify, algorithms, last: Mutex::default() })
     }
 
     pub fn client_config(self: &Arc<Self>, identity: Option<&ClientIdentity>) -> Result<ClientConfig, rustls::Error> {
@@ -64,13 +64,13 @@ impl Judge {
         }
     }
 
-    /// The judgement on the latest handshake, if one got as far as a certificate.
-    pub fn take(&self) -> Option<Result<Certificate, FaultKind>> {
+    /// The result of the latest handshake, if one got as far as a certificate.
+    pub fn take_result(&self) -> Option<Result<Certificate, FaultKind>> {
         self.last.lock().take()
     }
 
-    /// Dates, then name, then issuer.
-    fn judge(
+    /// Checks in Go's order: the dates, then the name, then the issuer.
+    fn verify(
         &self,
         leaf: &CertificateDer,
         intermediates: &[CertificateDer],
@@ -78,7 +78,7 @@ impl Judge {
         now: UnixTime,
     ) -> Result<Certificate, FaultKind> {
         let certificate =
-            describe(leaf).ok_or_else(|| FaultKind::Handshake("the certificate can't be parsed".to_owned()))?;
+            summarize(leaf).ok_or_else(|| FaultKind::Handshake("the certificate can't be parsed".to_owned()))?;
         if self.skip_verify {
             return Ok(certificate);
         }
@@ -89,10 +89,10 @@ impl Judge {
         if !is_current(&certificate) {
             return refuse(CertificateProblem::Dates, certificate);
         }
-        let beyond_us = |error| FaultKind::Inconclusive(format!("the probe can't judge this certificate ({error})"));
+        let inconclusive = |error| FaultKind::Inconclusive(format!("the probe can't judge this certificate ({error})"));
         let parsed = match ParsedCertificate::try_from(leaf) {
             Ok(parsed) if verify_server_name(&parsed, name).is_ok() => parsed,
-            Err(error) if !certificate.names.is_empty() => return Err(beyond_us(error)),
+            Err(error) if !certificate.names.is_empty() => return Err(inconclusive(error)),
             _ => return refuse(CertificateProblem::Name, certificate),
         };
         let roots = || self.roots.iter().chain(&self.extra_roots);
@@ -107,15 +107,15 @@ impl Judge {
                 CertificateError::UnknownIssuer | CertificateError::BadSignature,
             )) => refuse(CertificateProblem::Issuer, certificate),
             Err(_) if certificate.self_signed => refuse(CertificateProblem::Issuer, certificate),
-            Err(error) => match intermediates.iter().filter_map(describe).find(|issuer| !is_current(issuer)) {
+            Err(error) => match intermediates.iter().filter_map(summarize).find(|issuer| !is_current(issuer)) {
                 Some(lapsed) => refuse(CertificateProblem::Dates, lapsed),
-                None => Err(beyond_us(error)),
+                None => Err(inconclusive(error)),
             },
         }
     }
 }
 
-fn describe(der: &CertificateDer) -> Option<Certificate> {
+fn summarize(der: &CertificateDer) -> Option<Certificate> {
     let (_, certificate) = X509Certificate::from_der(der).ok()?;
     let alternatives = certificate.subject_alternative_name().ok().flatten();
     let names = alternatives.iter().flat_map(|names| &names.value.general_names).filter_map(|name| match name {
@@ -136,7 +136,7 @@ fn describe(der: &CertificateDer) -> Option<Certificate> {
     })
 }
 
-impl ServerCertVerifier for Judge {
+impl ServerCertVerifier for CertificateVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer,
@@ -145,9 +145,9 @@ impl ServerCertVerifier for Judge {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let judgement = self.judge(leaf, intermediates, name, now);
-        let accepted = judgement.is_ok();
-        *self.last.lock() = Some(judgement);
+        let result = self.verify(leaf, intermediates, name, now);
+        let accepted = result.is_ok();
+        *self.last.lock() = Some(result);
         accepted.then(ServerCertVerified::assertion).ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
 
@@ -200,8 +200,8 @@ mod tests {
     }
 
     fn problem(root: &CertificateDer<'static>, leaf: &CertificateDer) -> Option<CertificateProblem> {
-        let judge = Judge::new(Arc::new(vec![root.clone()]), Vec::new(), false);
-        match judge.judge(leaf, &[], &"r.test".try_into().unwrap(), UnixTime::now()) {
+        let verifier = CertificateVerifier::new(Arc::new(vec![root.clone()]), Vec::new(), false);
+        match verifier.verify(leaf, &[], &"r.test".try_into().unwrap(), UnixTime::now()) {
             Ok(_) => None,
             Err(FaultKind::Certificate(problem, _)) => Some(problem),
             Err(other) => panic!("{other}"),
@@ -210,7 +210,8 @@ mod tests {
 
     #[test]
     fn dates_come_before_the_name_and_the_name_before_the_issuer() {
-        let (trusted, stranger) = (authority("trusted", &[]), authority("stranger", &[]));
+        let trusted = authority("trusted", &[]);
+        let stranger = authority("stranger", &[]);
         assert_eq!(problem(trusted.der(), &leaf(&stranger, "other.test", 2001)), Some(CertificateProblem::Dates));
         assert_eq!(problem(trusted.der(), &leaf(&stranger, "other.test", 3000)), Some(CertificateProblem::Name));
         assert_eq!(problem(trusted.der(), &leaf(&stranger, "r.test", 3000)), Some(CertificateProblem::Issuer));
@@ -219,7 +220,8 @@ mod tests {
 
     #[test]
     fn a_trusted_authority_may_be_served_as_the_leaf() {
-        let (served, other) = (authority("served", &["r.test"]), authority("other", &[]));
+        let served = authority("served", &["r.test"]);
+        let other = authority("other", &[]);
         assert_eq!(problem(served.der(), served.der()), None);
         assert_eq!(problem(other.der(), served.der()), Some(CertificateProblem::Issuer));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -13,9 +13,10 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use url::{Host, Url};
 
+use super::errors::{find_cause, handshake_fault, innermost, io_fault, lookup_fault};
 use super::guard::{self, Guard};
 use super::limits;
-use super::tls::{Judge, Roots};
+use super::tls::{CertificateVerifier, Roots};
 use crate::model::replay::{FaultKind, Step};
 use crate::node_config::{Endpoint, Proxy};
 use crate::text;
@@ -39,17 +40,17 @@ pub type Failed = (Option<Step>, FaultKind);
 pub struct Transport<'a> {
     network: &'a Network<'a>,
     client: Client,
-    judge: Arc<Judge>,
-    vetted: Vetted,
+    verifier: Arc<CertificateVerifier>,
+    checked: CheckedAddresses,
     /// The steps of connecting that the latest request passed.
     pub passed: Vec<(Step, String)>,
 }
 
 /// The addresses that the guard has seen. reqwest dials these and resolves nothing again.
 #[derive(Clone, Default)]
-struct Vetted(Arc<Mutex<Hosts>>);
+struct CheckedAddresses(Arc<Mutex<Hosts>>);
 
-impl Resolve for Vetted {
+impl Resolve for CheckedAddresses {
     fn resolve(&self, name: Name) -> Resolving {
         let addresses = self.0.lock().get(name.as_str()).cloned().unwrap_or_default();
         Box::pin(async { Ok(Box::new(addresses.into_iter().map(|address| SocketAddr::new(address, 0))) as Addrs) })
@@ -60,12 +61,14 @@ impl<'a> Transport<'a> {
     pub fn new(network: &'a Network, endpoint: &Endpoint) -> Result<Self, FaultKind> {
         let unusable =
             |error: &dyn Error| FaultKind::Inconclusive(format!("the probe can't use these TLS settings ({error})"));
-        let judge = Judge::new(network.roots.clone(), endpoint.extra_roots.clone(), endpoint.skip_verify);
-        let tls = judge.client_config(endpoint.client_identities.first()).map_err(|error| unusable(&error))?;
-        let (vetted, proxy) = (Vetted::default(), network.proxy.clone());
+        let verifier =
+            CertificateVerifier::new(network.roots.clone(), endpoint.extra_roots.clone(), endpoint.skip_verify);
+        let tls = verifier.client_config(endpoint.client_identities.first()).map_err(|error| unusable(&error))?;
+        let checked = CheckedAddresses::default();
+        let proxy = network.proxy.clone();
         let client = Client::builder()
             .tls_backend_preconfigured(tls)
-            .dns_resolver(vetted.clone())
+            .dns_resolver(checked.clone())
             .proxy(reqwest::Proxy::custom(move |url| proxy.for_url(url)))
             .redirect(redirect::Policy::none())
             .retry(reqwest::retry::never())
@@ -76,7 +79,7 @@ impl<'a> Transport<'a> {
             .user_agent(USER_AGENT)
             .build()
             .map_err(|error| unusable(&error))?;
-        Ok(Transport { network, client, judge, vetted, passed: Vec::new() })
+        Ok(Transport { network, client, verifier, checked, passed: Vec::new() })
     }
 
     pub fn client(&self) -> &Client {
@@ -94,7 +97,7 @@ impl<'a> Transport<'a> {
         let url = request.url().clone();
         let (addresses, proxy) = self.resolve(&url, from_outside).await?;
         let sent = self.client.execute(request).await;
-        let certificate = self.judge.take();
+        let certificate = self.verifier.take_result();
         let failed = match &sent {
             Ok(_) => None,
             Err(error) => Some(match &certificate {
@@ -113,7 +116,7 @@ impl<'a> Transport<'a> {
         sent.map_err(|_| failed.unwrap_or((None, FaultKind::Reset)))
     }
 
-    /// Opens a connection and sends nothing. Through a proxy, only a request can tell.
+    /// Opens a connection and sends nothing. Through a proxy it sends a HEAD, to make the proxy connect.
     pub async fn connect(&mut self, url: &Url) -> Result<(), Failed> {
         let (addresses, proxy) = self.resolve(url, false).await?;
         if proxy.is_none() {
@@ -153,7 +156,7 @@ impl<'a> Transport<'a> {
         match url.host()? {
             Host::Ipv4(address) => Some(vec![address.into()]),
             Host::Ipv6(address) => Some(vec![address.into()]),
-            Host::Domain(name) => self.vetted.0.lock().get(name).cloned(),
+            Host::Domain(name) => self.checked.0.lock().get(name).cloned(),
         }
     }
 
@@ -166,16 +169,11 @@ impl<'a> Transport<'a> {
             Some(addresses) => addresses.clone(),
             None => match timeout(limits::DNS, lookup_host((name, 0))).await {
                 Ok(Ok(found)) => found.map(|address| address.ip()).collect(),
-                // std gives getaddrinfo's result only as text: EAI_AGAIN in glibc's words and in musl's.
-                Ok(Err(error)) => {
-                    let is_temporary =
-                        ["Temporary failure", "Try again"].iter().any(|words| error.to_string().contains(words));
-                    return Err(FaultKind::Dns { no_such_host: !is_temporary });
-                }
+                Ok(Err(error)) => return Err(lookup_fault(&error)),
                 Err(_) => return Err(FaultKind::Dns { no_such_host: false }),
             },
         };
-        self.vetted.0.lock().insert(name.to_owned(), addresses.clone());
+        self.checked.0.lock().insert(name.to_owned(), addresses.clone());
         Ok(addresses)
     }
 
@@ -194,7 +192,7 @@ impl<'a> Transport<'a> {
             (Some(proxy), fault) => {
                 self.proxy_fault(proxy, fault.map_or_else(|| innermost(error), |fault| fault.to_string()))
             }
-            // One deadline covers TCP and TLS, so a bare connection tells which of them hung.
+            // One deadline covers both TCP and TLS. If a bare connection succeeds, it was TLS that hung.
             (None, Some(FaultKind::Timeout)) if url.scheme() == "https" && dial(addresses, port(url)).await.is_ok() => {
                 (Some(Step::Tls), FaultKind::Timeout)
             }
@@ -218,55 +216,6 @@ async fn dial(addresses: &[IpAddr], port: u16) -> Result<(), FaultKind> {
         Ok(Err(error)) => Err(io_fault(&error).unwrap_or_else(|| FaultKind::Inconclusive(error.to_string()))),
         Err(_) => Err(FaultKind::Timeout),
     }
-}
-
-/// Why a body broke off.
-pub fn read_fault(error: &reqwest::Error) -> FaultKind {
-    if error.is_timeout() { FaultKind::Timeout } else { FaultKind::Reset }
-}
-
-fn io_fault(error: &io::Error) -> Option<FaultKind> {
-    match error.kind() {
-        ErrorKind::ConnectionRefused => Some(FaultKind::Refused),
-        ErrorKind::HostUnreachable
-        | ErrorKind::NetworkUnreachable
-        | ErrorKind::AddrNotAvailable
-        | ErrorKind::PermissionDenied => Some(FaultKind::Unreachable),
-        ErrorKind::TimedOut => Some(FaultKind::Timeout),
-        ErrorKind::ConnectionReset
-        | ErrorKind::ConnectionAborted
-        | ErrorKind::BrokenPipe
-        | ErrorKind::UnexpectedEof => Some(FaultKind::Reset),
-        _ => error.get_ref()?.downcast_ref().and_then(io_fault),
-    }
-}
-
-fn handshake_fault(error: &rustls::Error) -> FaultKind {
-    match error {
-        rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => FaultKind::PlainHttp,
-        rustls::Error::AlertReceived(
-            rustls::AlertDescription::CertificateRequired | rustls::AlertDescription::BadCertificate,
-        ) => FaultKind::Handshake("the server wants a client certificate".to_owned()),
-        other => FaultKind::Handshake(other.to_string()),
-    }
-}
-
-/// The chain of causes. `io::Error` skips the error that it wraps when asked for its source, so that is unwrapped.
-fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
-        Some(wrapped) => Some(wrapped as _),
-        None => error.source(),
-    })
-}
-
-fn find_cause<E: Error + 'static>(error: &reqwest::Error) -> Option<&E> {
-    causes(error).find_map(|cause| cause.downcast_ref())
-}
-
-/// Never reqwest's own text, which holds the URL.
-fn innermost(error: &reqwest::Error) -> String {
-    let words = causes(error).skip(1).last().map_or_else(|| "the request failed".to_owned(), ToString::to_string);
-    text::clean(&words, limits::MESSAGE_BYTES)
 }
 
 /// `host[:port]`, as Go prints it.

@@ -111,23 +111,22 @@ pub struct Manifest {
     pub manifests: Option<Vec<Descriptor>>,
     pub config: Option<Descriptor>,
     pub layers: Option<Vec<Descriptor>>,
+    /// Whether [`Manifest::bounded`] dropped some of its entries or layers.
+    #[serde(skip)]
+    pub is_truncated: bool,
 }
 
 impl Manifest {
-    /// Without the entries that no probe gets to, which take several times their text's size.
-    pub fn bounded(self) -> Self {
-        let first = |most| {
-            move |mut entries: Vec<Descriptor>| {
-                entries.truncate(most);
+    /// Drops the entries beyond a probe's limits, since parsed entries take several times their text's size.
+    pub fn bounded(mut self) -> Self {
+        for (entries, limit) in [(&mut self.manifests, limits::INDEX_ENTRIES), (&mut self.layers, limits::LAYERS)] {
+            if let Some(entries) = entries {
+                self.is_truncated |= entries.len() > limit;
+                entries.truncate(limit);
                 entries.shrink_to_fit();
-                entries
             }
-        };
-        Manifest {
-            manifests: self.manifests.map(first(limits::INDEX_ENTRIES)),
-            layers: self.layers.map(first(limits::BLOBS)),
-            ..self
         }
+        self
     }
 }
 

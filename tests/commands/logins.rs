@@ -94,3 +94,32 @@ fn a_pod_gets_its_own_secrets_and_never_the_users_login() {
     check(&[&bare]).exits(3).says("ServiceAccount default may give it a Secret");
     assert_eq!(std::fs::read_to_string(asked).unwrap(), "");
 }
+
+#[test]
+fn a_repository_that_refuses_a_good_login_fails_alone() {
+    let home = Home::new();
+    let registry = Registry::start();
+    home.write(CONFIG, registry.docker_config(PASSWORD));
+    let later: String = (0..8).map(|number| format!(" {registry}/private/app{number}:1.4.2")).collect();
+    let checked = home.run(&format!("check {registry}/closed/app:1.4.2{later}"));
+    checked.exits(1).says("9 images: 8 will pull, 1 won't pull.").says("Won't pull: Unauthorized");
+}
+
+#[test]
+fn a_pod_with_more_logins_than_are_tried_is_not_said_to_fail() {
+    let home = Home::new();
+    let registry = Registry::start();
+    let secret = |number: usize| {
+        let password = if number == 9 { PASSWORD.to_owned() } else { format!("wrong-{number}") };
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("pull-{number}")},
+            "type": "kubernetes.io/dockerconfigjson",
+            "stringData": {".dockerconfigjson": registry.docker_config(&password)},
+        })
+    };
+    let mut objects = Vec::from_iter((1..=9).map(secret));
+    let listed = Vec::from_iter(objects.iter().map(|secret| &secret["metadata"]));
+    let spec = json!({"containers": [{"image": format!("{registry}/private/app:1.4.2")}], "imagePullSecrets": listed});
+    objects.push(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec}));
+    home.pipe(json!(objects).to_string(), "check -f - --no-cluster").exits(3).says("with 1 not tried");
+}

@@ -1,7 +1,7 @@
 //! A registry on loopback, over plain HTTP.
 //!
-//! Every repository has the tags `1.4.2` and `1.10`, for linux/amd64. Those under `private/` want a login, and those
-//! under `down/` fail.
+//! Every repository has the tags `1.4.2` and `1.10`, for linux/amd64. Those under `private/` want a login, those
+//! under `closed/` refuse every login, and those under `down/` fail. A wrong login is refused everywhere.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -72,8 +72,13 @@ fn descriptor(kind: &str, content: &str) -> Value {
 }
 
 fn answer(request: &Request) -> Response {
-    let (path, login) = (request.uri().path(), request.headers().get("authorization"));
-    if path.starts_with("/v2/private/") && login.is_none_or(|login| *login != format!("Basic {}", auth(PASSWORD))) {
+    let path = request.uri().path();
+    let login = request.headers().get("authorization");
+    let is_refused = match login {
+        Some(login) => *login != format!("Basic {}", auth(PASSWORD)),
+        None => path.starts_with("/v2/private/"),
+    };
+    if is_refused || path.starts_with("/v2/closed/") {
         return (StatusCode::UNAUTHORIZED, [("www-authenticate", "Basic realm=\"test\"")]).into_response();
     }
     if path.starts_with("/v2/down/") {

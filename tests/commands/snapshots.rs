@@ -80,6 +80,8 @@ fn check_images() {
         transcript.home.write(".docker/config.json", config);
         transcript.run(&private);
     }
+    transcript.home.write(".docker/config.json", registry.docker_config(PASSWORD));
+    transcript.run(&format!("check {registry}/closed/app:1.4.2"));
     transcript.matches("check-images");
 }
 

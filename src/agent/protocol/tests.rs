@@ -1,6 +1,7 @@
-use futures::StreamExt;
+use serde_json::json;
 
 use super::*;
+use crate::model::replay::{Fault, FaultKind, Reply, Step};
 
 async fn first(bytes: &[u8]) -> io::Result<Message> {
     std::pin::pin!(messages(bytes)).next().await.unwrap()
@@ -19,10 +20,10 @@ async fn a_later_releases_message_or_job_does_not_end_the_connection() {
 
 #[test]
 fn a_report_is_read_without_the_fields_that_an_older_release_lacks() {
-    let older = serde_json::json!({"attempts": [], "config": {"findings": []}, "clock": "2026-01-01T00:00:00Z"});
+    let older = json!({"attempts": [], "config": {"findings": []}, "clock": "2026-01-01T00:00:00Z"});
     let mut report: Report = decode(older).unwrap();
     assert!(report.encode().is_ok());
-    report.config.providers = vec!["p".repeat(LINE_BYTES as usize)];
+    report.config.providers = vec!["p".repeat(MAX_LINE_BYTES)];
     assert!(report.encode().is_err());
 }
 
@@ -57,5 +58,49 @@ async fn the_released_messages_are_read_whole_and_written_the_same() {
     assert!(!released.is_empty());
     for message in released {
         assert_eq!(rewritten(&message.to_string()).await, message);
+    }
+}
+
+/// A report of two attempts at a mirror that refuses the connection. The first has `value` at `pointer`.
+fn report_with(pointer: &str, value: Value) -> Value {
+    let attempt = json!({
+        "endpoint": "https://mirror.test", "mirror": true, "source": "/hosts.toml", "login": "Anonymous",
+        "login_sent": false, "passed": [["Dns", "10.0.0.8"]], "foreign_platform": null,
+        "fault": {"step": "Connect", "host": "mirror.test", "kind": "Refused"},
+    });
+    let mut changed = attempt.clone();
+    *changed.pointer_mut(pointer).unwrap() = value;
+    json!({"attempts": [changed, attempt], "config": {"has_proxy": true}, "clock": "2026-01-01T00:00:00Z"})
+}
+
+#[test]
+fn an_attempt_in_a_later_releases_words_is_inconclusive_and_the_rest_is_kept() {
+    for (pointer, value) in [
+        ("/fault/kind", json!("Novelty")),
+        ("/fault/kind", json!({"Novelty": {"x": 1}})),
+        ("/fault/kind", json!({"NotFound": "Novelty"})),
+        ("/fault/step", json!("Novelty")),
+        ("/passed", json!([["Dns", "10.0.0.8"], ["Novelty", ""]])),
+        ("/login", json!({"Novelty": 1})),
+    ] {
+        let report: Report = decode(report_with(pointer, value)).unwrap();
+        let [unknown, known] = &report.attempts[..] else { panic!("an attempt was lost") };
+        let fault = unknown.fault.as_ref().unwrap();
+        assert!(matches!(fault.kind, FaultKind::Inconclusive(_)), "{fault:?}");
+        assert_eq!(Attempt { fault: known.fault.clone(), ..unknown.clone() }, *known);
+        assert_eq!(known.fault_kind(), Some(&FaultKind::Refused));
+        assert!(report.config.has_proxy);
+    }
+}
+
+#[test]
+fn a_fault_that_the_first_release_lacks_reaches_it_as_inconclusive() {
+    let refused = FaultKind::LoginOrAccessRefused(Reply { status: 401, ..Reply::default() });
+    for kind in [refused, FaultKind::LoginsUntried(2)] {
+        let mut report: Report = decode(report_with("/mirror", true.into())).unwrap();
+        report.attempts[0].fault = Some(Fault { step: Step::Auth, host: "mirror.test".into(), kind: kind.clone() });
+        let sent = report.encode().unwrap();
+        assert_eq!(sent["attempts"][0]["fault"]["kind"], json!({"Inconclusive": kind.to_string()}));
+        assert_eq!(decode::<Report>(sent).unwrap().attempts, report.attempts);
     }
 }
