@@ -7,6 +7,7 @@ use std::{future, thread};
 use axum::http;
 use serde_json::Value;
 use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
 
 use crate::{certificate, state_path};
 
@@ -34,6 +35,10 @@ static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)
+}
+
+pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
+    RUNTIME.spawn(task)
 }
 
 /// For calls that stream.

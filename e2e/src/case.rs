@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::Value;
 
 use crate::api::{items, text};
-use crate::{Diagnosis, Namespace, Node, PASSWORD, Repository, USER, Workload, sh};
+use crate::{Diagnosis, Namespace, Node, PASSWORD, Repository, USER, Workload, expect_change, history, sh};
 
 /// One scenario. Its workload, repository and Secret all have its name, which holds no other case's as a prefix.
 pub struct Case<'a> {
@@ -22,16 +22,23 @@ impl Namespace {
 
     /// Runs every scenario to its end, and then names those that failed.
     #[track_caller]
-    pub fn cases(&self, scenarios: &[Scenario]) {
-        let failed: Vec<&str> = thread::scope(|scope| {
-            let threads: Vec<_> = scenarios
-                .iter()
-                .map(|&(name, run)| {
-                    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, move || run(&self.case(name)))
-                })
-                .collect();
-            let outcomes = threads.into_iter().map(|thread| thread.expect("a thread starts").join());
-            scenarios.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_err()).map(|((name, _), _)| *name).collect()
+    pub fn cases<'a>(&self, scenarios: &[Scenario<'a>]) {
+        let mut failed = Vec::new();
+        thread::scope(|scope| {
+            let start = |&(name, run): &Scenario<'a>| {
+                let scenario = move || {
+                    run(&self.case(name));
+                    history::take_pins()
+                };
+                let thread = thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, scenario);
+                (name, thread.expect("a thread starts"))
+            };
+            for (name, thread) in Vec::from_iter(scenarios.iter().map(start)) {
+                match thread.join() {
+                    Ok(pins) => history::adopt_pins(pins),
+                    Err(_) => failed.push(name),
+                }
+            }
         });
         assert!(failed.is_empty(), "these cases failed: {failed:?}");
     }
@@ -70,10 +77,15 @@ impl Case<'_> {
 
     #[track_caller]
     fn expect(&self, cause: &str, confidence: &str, words: &str) -> Diagnosis {
-        let diagnosis = self.wait_for(&format!("{cause}, {confidence}, saying {words:?}"), |diagnosis| {
+        let holds = |diagnosis: &Diagnosis| {
             ["state", "cause", "confidence"].map(|field| diagnosis.status(field)) == ["Failing", cause, confidence]
                 && diagnosis.status("summary").contains(words)
-        });
+        };
+        let diagnosis = self.wait_for(&format!("{cause}, {confidence}, saying {words:?}"), holds);
+        // The wait pins only a confirmed cause, and here a likely one is final too.
+        if confidence != "Confirmed" {
+            self.namespace.history.pin(&diagnosis, holds);
+        }
         println!("{}: {}", self.name, diagnosis.brief());
         let may_pass = diagnosis.status("category") == "Network" || matches!(cause, "RateLimited" | "RegistryError");
         diagnosis.has("Diagnosed", "True").has("Resolved", "False");
@@ -102,10 +114,7 @@ impl Case<'_> {
         let is_ours = |diagnosis: &Diagnosis| {
             items(&diagnosis["status"]["affected"]["pods"]).iter().any(|pod| text(pod).starts_with(self.name))
         };
-        crate::wait_for(what, || {
-            let ours: Vec<Diagnosis> = self.namespace.diagnoses().into_iter().filter(is_ours).collect();
-            ours.iter().find(|diagnosis| holds(diagnosis)).cloned().ok_or_else(|| format!("{ours:#?}"))
-        })
+        self.namespace.wait_among(is_ours, what, holds)
     }
 
     /// Runs the command of the first fix, which must have been verified or not as given.
@@ -115,6 +124,7 @@ impl Case<'_> {
         assert!(fix["command"].is_string(), "the first fix has no command: {diagnosis:?}");
         assert_eq!(fix["verified"] == true, verified, "whether the first fix is verified: {diagnosis:?}");
         let login = if verified { String::new() } else { format!("REGISTRY_USER={USER} REGISTRY_PASSWORD={PASSWORD}") };
+        expect_change();
         sh(&format!("{login}\n{}", text(&fix["command"])));
     }
 

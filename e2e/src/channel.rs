@@ -14,7 +14,7 @@ use crate::{Certificate, client_trusting, kubectl, wait_for};
 
 pub const AUDIENCE: &str = "pulldoctor.dev/agent";
 const SERVER_NAME: &str = "controller.pulldoctor.dev";
-const PATIENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection to the installed controller.
 pub struct Caller(BufReader<StreamOwned<ClientConnection, TcpStream>>);
@@ -28,7 +28,7 @@ impl Caller {
             let config = client_trusting(text(&published["ca.crt"]));
             let connection = ClientConnection::new(Arc::new(config), SERVER_NAME.try_into().expect("a host name"));
             let socket = TcpStream::connect(text(&published["address"]))?;
-            socket.set_read_timeout(Some(PATIENCE))?;
+            socket.set_read_timeout(Some(READ_TIMEOUT))?;
             let mut caller = Caller(BufReader::new(StreamOwned::new(connection.map_err(io::Error::other)?, socket)));
             caller.send(&json!({"type": "Hello", "node": node, "token": token}))?;
             caller.receive().map(|answer| (caller, answer))
@@ -61,7 +61,7 @@ pub fn token_of(pod: &Value, audience: &str) -> String {
 pub fn answer(listener: &TcpListener, certificate: Certificate) -> io::Result<Value> {
     listener.set_nonblocking(true)?;
     let (socket, _) = wait_for("an agent to call", || listener.accept());
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(READ_TIMEOUT))?;
     let connection = ServerConnection::new(certificate.serve(SERVER_NAME).0).map_err(io::Error::other)?;
     receive(&mut BufReader::new(StreamOwned::new(connection, socket)))
 }

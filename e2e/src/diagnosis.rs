@@ -28,8 +28,22 @@ impl Diagnosis {
 
     /// `True`, `False` or `Unknown`; "" where the condition is absent.
     pub fn condition(&self, kind: &str) -> &str {
+        self.condition_field(kind, "status")
+    }
+
+    /// A condition's reason; "" where the condition is absent.
+    pub fn reason(&self, kind: &str) -> &str {
+        self.condition_field(kind, "reason")
+    }
+
+    fn condition_field(&self, kind: &str, field: &str) -> &str {
         let condition = self.list("conditions").iter().find(|condition| condition["type"] == kind);
-        condition.map_or("", |condition| text(&condition["status"]))
+        condition.map_or("", |condition| text(&condition[field]))
+    }
+
+    /// How many pods fail; -1 where the status doesn't say.
+    pub fn pod_count(&self) -> i64 {
+        self["status"]["affected"]["podCount"].as_i64().unwrap_or(-1)
     }
 
     /// Asserts a condition's status.

@@ -16,7 +16,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 pub use self::reply::Reply;
 pub use self::request::Request;
-use crate::{Certificate, PASSWORD, USER, state_path};
+use crate::{Certificate, PASSWORD, USER, expect_change, state_path};
 
 /// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 0x16;
@@ -75,6 +75,7 @@ impl Front {
         answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
     ) -> Front {
         assert!(state_path("pki").is_dir(), "a front listens only inside the cluster");
+        expect_change();
         let listener = TcpListener::bind(("0.0.0.0", port)).unwrap_or_else(|error| panic!("port {port}: {error}"));
         let (tls, certificate) = certificate.map(|certificate| certificate.serve(name)).unzip();
         let server =
@@ -103,6 +104,7 @@ impl Front {
 
 impl Drop for Front {
     fn drop(&mut self) {
+        expect_change();
         self.server.is_stopped.store(true, Ordering::SeqCst);
         // Wakes the listener, which then closes.
         TcpStream::connect(("127.0.0.1", self.port)).ok();

@@ -90,7 +90,8 @@ impl Repository {
 
     /// Pushes any manifest, as its own `mediaType`.
     pub fn push_manifest(&self, tag: &str, manifest: &Value) -> Value {
-        let (media_type, body) = (text(&manifest["mediaType"]), manifest.to_string());
+        let media_type = text(&manifest["mediaType"]);
+        let body = manifest.to_string();
         let descriptor = describe(media_type, body.as_bytes());
         let url = self.url(&format!("manifests/{tag}"));
         api::http(|client| client.put(url).header("content-type", media_type).body(body))

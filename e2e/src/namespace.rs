@@ -7,12 +7,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::api::{self, items, text};
+use crate::history::History;
 use crate::shell::{self, Undo};
-use crate::{Diagnosis, Repository, Workload, controller, wait_for, wait_until};
+use crate::{Diagnosis, Repository, Workload, controller, wait_briefly, wait_for, wait_until};
 
-/// Deleted when dropped, unless `E2E_KEEP` is set. A failing test first prints its pods and the controller's log.
+/// Dropping it fails the test if a diagnosis flipped after it was right, and deletes it unless `E2E_KEEP` is set.
+/// A failing test first prints its diagnoses' history, its pods and the controller's log.
 pub struct Namespace {
     pub name: String,
+    pub(crate) history: History,
 }
 
 impl Namespace {
@@ -30,7 +33,8 @@ impl Namespace {
 
     fn with_metadata(metadata: &Value) -> Namespace {
         let created = api::create("/api/v1/namespaces", &json!({"metadata": metadata}));
-        let namespace = Namespace { name: text(&created["metadata"]["name"]).to_owned() };
+        let name = text(&created["metadata"]["name"]).to_owned();
+        let namespace = Namespace { history: History::watch(&name), name };
         wait_until("the default ServiceAccount", || api::get(&namespace.path("serviceaccounts/default")).is_some());
         namespace
     }
@@ -96,13 +100,59 @@ impl Namespace {
         api::list(&self.path("pulldiagnoses")).into_iter().map(Diagnosis).collect()
     }
 
-    /// Waits for a diagnosis of which `holds` is true.
+    /// Every version of every diagnosis so far, oldest first.
+    pub fn history(&self) -> Vec<Diagnosis> {
+        self.history.versions()
+    }
+
+    /// Waits for a diagnosis of which `holds` is true. If it is resolved, or failing with a confirmed cause, it must
+    /// stay so until [`crate::expect_change`].
     #[track_caller]
     pub fn wait_for_diagnosis(&self, what: &str, holds: impl Fn(&Diagnosis) -> bool) -> Diagnosis {
-        wait_for(what, || {
-            let diagnoses = self.diagnoses();
-            diagnoses.iter().find(|diagnosis| holds(diagnosis)).cloned().ok_or_else(|| format!("{diagnoses:#?}"))
-        })
+        self.wait_among(|_| true, what, holds)
+    }
+
+    /// Only the diagnoses that are `is_relevant` can match, and are shown if the wait gives up.
+    #[track_caller]
+    pub(crate) fn wait_among(
+        &self,
+        is_relevant: impl Fn(&Diagnosis) -> bool,
+        what: &str,
+        holds: impl Fn(&Diagnosis) -> bool,
+    ) -> Diagnosis {
+        let found = wait_for(what, || self.find(&is_relevant, &holds));
+        self.pin_if_final(&found, |diagnosis| is_relevant(diagnosis) && holds(diagnosis));
+        found
+    }
+
+    /// Waits some seconds for `holds` to be true of a later version of this diagnosis.
+    #[track_caller]
+    pub fn wait_briefly_for(&self, earlier: &Diagnosis, what: &str, holds: impl Fn(&Diagnosis) -> bool) -> Diagnosis {
+        let found = wait_briefly(what, || self.find(|diagnosis| diagnosis.name() == earlier.name(), &holds));
+        self.pin_if_final(&found, holds);
+        found
+    }
+
+    #[track_caller]
+    pub fn resolves_soon(&self, failing: &Diagnosis) -> Diagnosis {
+        self.wait_briefly_for(failing, "the state Resolved", |diagnosis| diagnosis.status("state") == "Resolved")
+    }
+
+    fn find(
+        &self,
+        is_relevant: impl Fn(&Diagnosis) -> bool,
+        holds: impl Fn(&Diagnosis) -> bool,
+    ) -> Result<Diagnosis, String> {
+        let relevant: Vec<Diagnosis> = self.diagnoses().into_iter().filter(is_relevant).collect();
+        relevant.iter().find(|diagnosis| holds(diagnosis)).cloned().ok_or_else(|| format!("{relevant:#?}"))
+    }
+
+    /// A less certain cause may yet be refined, and Recovering is on its way to Resolved.
+    #[track_caller]
+    fn pin_if_final(&self, found: &Diagnosis, holds: impl Fn(&Diagnosis) -> bool) {
+        if matches!([found.status("state"), found.status("confidence")], ["Resolved", _] | ["Failing", "Confirmed"]) {
+            self.history.pin(found, holds);
+        }
     }
 
     /// Waits for a diagnosis with this cause and confidence. An earlier, less certain verdict may precede it.
@@ -155,7 +205,13 @@ impl fmt::Display for Namespace {
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        let (name, has_failed) = (self.name.clone(), thread::panicking());
+        let flips = self.history.flips();
+        let has_failed = thread::panicking() || !flips.is_empty();
+        if has_failed {
+            println!("The history of the diagnoses in {self}:\n{}\n", self.history.table());
+            flips.iter().for_each(|flip| println!("A diagnosis flipped. It was {flip}\n"));
+        }
+        let name = self.name.clone();
         drop(Undo::new(move || {
             if has_failed {
                 report(&name);
@@ -165,6 +221,7 @@ impl Drop for Namespace {
                 api::call("DELETE", &format!("/api/v1/namespaces/{name}"), None).ok();
             }
         }));
+        assert!(thread::panicking() || flips.is_empty(), "a diagnosis flipped after it was {}", flips[0]);
     }
 }
 

@@ -31,14 +31,9 @@ impl Node {
         let before = existed.then(|| self.sh(&format!("cat '{path}'")));
         let path = path.to_owned();
         self.replace(&path, content);
-        Undo::new(move || {
-            match before {
+        Undo::new(move || match before {
             Some(content) => self.replace(&path, &content),
-            // containerd treats an empty folder for a host differently from none.
-            None => drop(self.sh(&format!(
-                "file='{path}'; rm \"$file\"; [[ $file != */certs.d/*/* ]] || rmdir --ignore-fail-on-non-empty \"${{file%/*}}\""
-            ))),
-        }
+            None => self.remove(&path),
         })
     }
 
@@ -110,6 +105,14 @@ impl Node {
             "file='{path}'; new=${{file%/*}}/.new$$; install -D -m 644 /dev/stdin \"$new\"; mv \"$new\" \"$file\""
         );
         shell::run(&mut self.script(&script), content);
+    }
+
+    /// containerd treats an empty folder for a host differently from none, so that goes too.
+    fn remove(self, path: &str) {
+        self.sh(&format!(
+            "file='{path}'; rm \"$file\"
+             [[ $file != */certs.d/*/* ]] || rmdir --ignore-fail-on-non-empty \"${{file%/*}}\""
+        ));
     }
 
     fn script(self, script: &str) -> Command {

@@ -26,10 +26,11 @@ impl Prometheus {
         ));
         let pods = controller::pods("controller");
         let targets: Vec<String> = pods.iter().map(|pod| format!("{}:8080", text(&pod["status"]["podIP"]))).collect();
+        let job = json!({"job_name": "pulldoctor", "honor_labels": true, "static_configs": [{"targets": targets}]});
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
-            "scrape_configs": [{"job_name": "pulldoctor", "honor_labels": true, "static_configs": [{"targets": targets}]}],
+            "scrape_configs": [job],
         });
         fs::create_dir_all(&folder)
             .and_then(|()| fs::write(folder.join("rules.yaml"), rules))

@@ -35,7 +35,8 @@ struct Faults {
 
 impl Replica {
     pub fn start(namespace: &Namespace, flags: &[&str]) -> Replica {
-        let (proxy_port, http_port) = (unused_port(), unused_port());
+        let proxy_port = unused_port();
+        let http_port = unused_port();
         let proxy = Undo::spawn(Command::new("kubectl").args(["proxy", &format!("--port={proxy_port}")]));
         wait_until("kubectl proxy", || TcpStream::connect(("127.0.0.1", proxy_port)).is_ok());
         let faults = Arc::<Mutex<Faults>>::default();
@@ -51,7 +52,7 @@ impl Replica {
     }
 
     /// Runs a controller as this namespace's default ServiceAccount until it gives up, and gives its last log line.
-    pub fn complaint(namespace: &Namespace) -> String {
+    pub fn startup_error(namespace: &Namespace) -> String {
         let token = api::create(&namespace.path("serviceaccounts/default/token"), &json!({"spec": {}}));
         let server = format!("https://{}:6443", crate::HUB);
         let mut command = Replica::command(&server, text(&token["status"]["token"]), unused_port());
@@ -64,8 +65,9 @@ impl Replica {
 
     fn command(server: &str, token: &str, http_port: u16) -> Command {
         let kubeconfig = state_path(&format!("pki/replica-{http_port}.kubeconfig"));
+        let cluster = json!({"server": server, "certificate-authority": state_path("pki/ca.crt")});
         let config = json!({
-            "clusters": [{"name": "e2e", "cluster": {"server": server, "certificate-authority": state_path("pki/ca.crt")}}],
+            "clusters": [{"name": "e2e", "cluster": cluster}],
             "users": [{"name": "e2e", "user": {"token": Some(token).filter(|token| !token.is_empty())}}],
             "contexts": [{"name": "e2e", "context": {"cluster": "e2e", "user": "e2e"}}],
             "current-context": "e2e",
@@ -134,8 +136,8 @@ impl Faults {
         if !is_watch {
             return Reply::ForwardTo(port);
         }
-        let (mut request, identity) =
-            (request.clone(), format!("{} {:?}", request.path, request.parameters("fieldSelector")));
+        let mut request = request.clone();
+        let identity = format!("{} {:?}", request.path, request.parameters("fieldSelector"));
         let mut upstream = TcpStream::connect(("127.0.0.1", port)).expect("kubectl proxy listens");
         if let Some(at) = self.expired.iter().position(|expired| *expired == identity) {
             self.expired.swap_remove(at);

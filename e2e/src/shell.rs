@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 use std::{env, fs, thread};
 
+use crate::expect_change;
+
 pub(crate) const CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster");
 
 /// A path in the cluster's folder, such as `log/audit.log`.
 pub fn state_path(path: &str) -> PathBuf {
     // Outside the cluster's namespaces, its addresses could be anybody's.
     let is_inside = fs::read_to_string("/proc/1/cmdline").is_ok_and(|line| line.contains("boot-hub"));
-    let state = env::var_os("E2E_STATE").filter(|_| is_inside);
-    PathBuf::from(state.expect("these tests run inside the cluster: use `make e2e`")).join(path)
+    assert!(is_inside, "these tests run inside the cluster: use `make e2e`");
+    PathBuf::from(env::var_os("E2E_STATE").expect("e2e/cluster sets E2E_STATE")).join(path)
 }
 
 /// Runs a bash script, which must succeed, and gives its output.
@@ -41,7 +43,8 @@ pub(crate) fn binary() -> PathBuf {
 
 pub(crate) fn run(command: &mut Command, input: &str) -> String {
     let Output { status, stdout, stderr } = output(command, input);
-    let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
+    let stdout = String::from_utf8_lossy(&stdout);
+    let stderr = String::from_utf8_lossy(&stderr);
     assert!(status.success(), "{command:?}: {status}\n{stdout}{stderr}");
     stdout.into_owned()
 }
@@ -64,6 +67,7 @@ pub struct Undo(Option<Box<dyn FnOnce() + Send + Sync>>);
 
 impl Undo {
     pub fn new(undo: impl FnOnce() + Send + Sync + 'static) -> Undo {
+        expect_change();
         Undo(Some(Box::new(undo)))
     }
 
@@ -81,6 +85,7 @@ impl Undo {
 
 impl Drop for Undo {
     fn drop(&mut self) {
+        expect_change();
         // On a thread of its own, since a second panic on this one would abort the whole run.
         let outcome = self.0.take().map(|undo| thread::spawn(undo).join());
         assert!(thread::panicking() || !matches!(outcome, Some(Err(_))), "a change could not be undone");

@@ -17,7 +17,8 @@ pub fn run() {
 
     let name = |n| format!("simulated-{n}");
     stage::in_parallel(CONNECTIONS, |n| stage::node(&name(n)));
-    let (controller, connections) = (Process::controller(), Mutex::new(Vec::new()));
+    let controller = Process::controller();
+    let connections = Mutex::new(Vec::new());
     let before = controller.resident_mib();
     stage::in_parallel(CONNECTIONS, |n| {
         let (connection, answer) = Caller::hello(&name(n), &stage::agent_token(&name(n)));

@@ -60,11 +60,17 @@ fn measure_floor() -> Times {
 
     let sample = |n| {
         thread::sleep(PAUSE);
-        let (name, start) = (format!("floor-{n}"), Instant::now());
+        let name = format!("floor-{n}");
+        let start = Instant::now();
         api::get(&format!("{NAMESPACE}/pods/floor-0"));
         api::block_on(async { client.head(format!("https://{OPEN}/v2/team/app/manifests/{name}")).send().await })
             .expect("the registry answers");
-        let object = json!({"apiVersion": "pulldoctor.dev/v1alpha1", "kind": "PullDiagnosis", "metadata": {"name": name}, "spec": {"image": name}});
+        let object = json!({
+            "apiVersion": "pulldoctor.dev/v1alpha1",
+            "kind": "PullDiagnosis",
+            "metadata": {"name": name},
+            "spec": {"image": name},
+        });
         let mut created = api::create(DIAGNOSES, &object);
         created["status"] = json!({"state": "Failing", "cause": "TagNotFound"});
         api::call("PUT", &format!("{DIAGNOSES}/{name}/status"), Some(&created)).expect("the status is written");
@@ -92,7 +98,8 @@ impl Timer {
         count: usize,
         is_done: impl Fn(&Value) -> bool,
     ) -> Times {
-        let (name, image) = (|n| format!("{series}-{n}"), |n| format!("{registry}/team/app:{series}-{n}"));
+        let name = |n| format!("{series}-{n}");
+        let image = |n| format!("{registry}/team/app:{series}-{n}");
         stage::in_parallel(count, |n| stage::workload(&name(n), &image(n), &[node.to_owned()]));
         Times::of((0..count).map(|n| {
             thread::sleep(PAUSE);
@@ -117,8 +124,8 @@ fn watch_diagnoses() -> mpsc::Receiver<(Instant, Value)> {
         api::block_on(async {
             let mut lines = std::pin::pin!(client.request_stream(request).await.expect("the watch starts").lines());
             while let Some(Ok(line)) = lines.next().await {
-                let (at, mut change) =
-                    (Instant::now(), serde_json::from_str::<Value>(&line).expect("a change is JSON"));
+                let at = Instant::now();
+                let mut change = serde_json::from_str::<Value>(&line).expect("a change is JSON");
                 if sender.send((at, change["object"].take())).is_err() {
                     return;
                 }

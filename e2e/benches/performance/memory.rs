@@ -49,7 +49,8 @@ pub fn run() {
 fn measure(pods: usize) -> (f64, f64) {
     let last = format!("{NAMESPACE}/pods?resourceVersion=0&fieldSelector=metadata.name=healthy-{:06}", pods - 1);
     wait_until("the API server's cache", || !api::list(&last).is_empty());
-    let download = r#"cd "$E2E_STATE/pki" && curl -fsS --cacert ca.crt --cert admin.crt --key admin.key -o /dev/null -w '%{size_download}'"#;
+    let download = r#"cd "$E2E_STATE/pki" && curl -fsS --cacert ca.crt --cert admin.crt --key admin.key \
+        -o /dev/null -w '%{size_download}'"#;
     let start = Instant::now();
     // The API server indents what it sends to curl, unless told not to.
     let bytes: f64 =
@@ -72,18 +73,31 @@ struct Model {
 
 impl Model {
     fn create() -> Model {
-        let (image, time) = (format!("{OPEN}/team/app:1.4.2"), "2026-01-01T00:00:00Z");
+        let image = format!("{OPEN}/team/app:1.4.2");
+        let time = "2026-01-01T00:00:00Z";
         let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
         let container = json!({
             "name": "app",
             "image": image,
             "ports": [{"name": "http", "containerPort": 8080}],
-            "env": (0..5).map(|n| json!({"name": format!("SETTING_{n}"), "value": "an ordinary value"})).collect::<Vec<_>>(),
+            "env": (0..5)
+                .map(|n| json!({"name": format!("SETTING_{n}"), "value": "an ordinary value"}))
+                .collect::<Vec<_>>(),
             "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
             "readinessProbe": probe,
         });
-        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "healthy-5d9c", "uid": "1", "controller": true});
-        let metadata = json!({"name": NAME, "labels": {"app": "healthy", "pod-template-hash": "5d9c"}, "ownerReferences": [owner]});
+        let owner = json!({
+            "apiVersion": "apps/v1",
+            "kind": "ReplicaSet",
+            "name": "healthy-5d9c",
+            "uid": "1",
+            "controller": true,
+        });
+        let metadata = json!({
+            "name": NAME,
+            "labels": {"app": "healthy", "pod-template-hash": "5d9c"},
+            "ownerReferences": [owner],
+        });
         let pod = api::create(
             &format!("{NAMESPACE}/pods"),
             &json!({"metadata": metadata, "spec": {"nodeName": NODE, "containers": [container]}}),
@@ -94,7 +108,8 @@ impl Model {
             "podIP": "192.0.2.1",
             "conditions": conditions.map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time})),
             "containerStatuses": [{
-                "name": "app", "image": image, "imageID": format!("{image}@sha256:{}", "a".repeat(64)), "ready": true, "restartCount": 0,
+                "name": "app", "image": image, "imageID": format!("{image}@sha256:{}", "a".repeat(64)),
+                "ready": true, "restartCount": 0,
                 "containerID": format!("containerd://{}", "b".repeat(64)), "state": {"running": {"startedAt": time}},
             }],
         });
@@ -107,7 +122,8 @@ impl Model {
     fn copy(&self, numbers: Range<usize>) {
         // Every replacement has the length of what it replaces, which keeps the protobuf valid.
         let put = |n: usize| {
-            let (name, mut pod) = (format!("healthy-{n:06}"), self.stored.clone());
+            let name = format!("healthy-{n:06}");
+            let mut pod = self.stored.clone();
             let changes = [
                 (NAME, name.clone()),
                 (NODE, format!("simulated-{:04}", n / PODS_PER_NODE)),

@@ -20,7 +20,8 @@ pub struct Stage {
 impl Stage {
     /// Lets a real pull fail for its error, then stops the controllers that would clear away our nodes and pods.
     pub fn set() -> Stage {
-        let (namespace, image) = (Namespace::create(), format!("{OPEN}/team/app:never-pushed"));
+        let namespace = Namespace::create();
+        let image = format!("{OPEN}/team/app:never-pushed");
         for node in ["node1", "node2"] {
             let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": format!("{image}-{node}")}]});
             api::create(&namespace.path("pods"), &json!({"metadata": {"name": node}, "spec": spec}));
@@ -57,7 +58,10 @@ pub fn node(name: &str) {
 }
 
 pub fn agent_token(node: &str) -> String {
-    let spec = json!({"audiences": ["pulldoctor.dev/agent"], "boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node}});
+    let spec = json!({
+        "audiences": ["pulldoctor.dev/agent"],
+        "boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node},
+    });
     let token =
         api::create("/api/v1/namespaces/pulldoctor/serviceaccounts/pulldoctor-agent/token", &json!({"spec": spec}));
     text(&token["status"]["token"]).to_owned()
@@ -66,8 +70,8 @@ pub fn agent_token(node: &str) -> String {
 /// Adds a node with a real agent, which runs on the hub and reads the hub's files, with all of Debian's CA roots.
 pub fn node_with_agent(name: &str) -> Undo {
     node(name);
-    let (token, connected) =
-        (state_path(&format!("{name}.token")), controller::metric("pulldoctor_agents_connected", &[]));
+    let token = state_path(&format!("{name}.token"));
+    let connected = controller::metric("pulldoctor_agents_connected", &[]);
     fs::write(&token, agent_token(name)).expect("the token can be saved");
     let mut command = Command::new(env::var("PULLDOCTOR_BINARY").expect("e2e/cluster sets it"));
     command.args(["agent", "--controller=pulldoctor/pulldoctor", "--node-name", name, "--token-file"]).arg(token);
@@ -83,7 +87,13 @@ pub fn workload(name: &str, image: &str, nodes: &[String]) {
     let spec =
         json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod("")}});
     let owned = |name: &str, owner: &Value| {
-        let reference = json!({"apiVersion": "apps/v1", "kind": owner["kind"], "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"], "controller": true});
+        let reference = json!({
+            "apiVersion": "apps/v1",
+            "kind": owner["kind"],
+            "name": owner["metadata"]["name"],
+            "uid": owner["metadata"]["uid"],
+            "controller": true,
+        });
         json!({"name": name, "labels": labels, "ownerReferences": [reference]})
     };
     let apps = "/apis/apps/v1/namespaces/bench";

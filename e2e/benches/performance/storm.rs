@@ -17,7 +17,8 @@ const NODES: usize = 10;
 const LEFT_ALONE: Duration = Duration::from_secs(600);
 
 pub fn run() {
-    let (stage, front) = (Stage::set(), Front::start(|_| Reply::Forward));
+    let stage = Stage::set();
+    let front = Front::start(|_| Reply::Forward);
     let nodes: Vec<String> = (0..NODES).map(|n| format!("storm-{n}")).collect();
     let _agents: Vec<Undo> = nodes.iter().map(|node| stage::node_with_agent(node)).collect();
     // Each tag has a repository of its own, so that a tag list's request shows which image it is for.
@@ -27,7 +28,8 @@ pub fn run() {
         |workload: usize| nodes.iter().cycle().skip(workload / TAGS).take(REPLICAS).cloned().collect::<Vec<_>>();
     stage::in_parallel(WORKLOADS, |n| stage::workload(&format!("w{n}"), &image(n), &placement(n)));
 
-    let (controller, start) = (Process::controller(), Instant::now());
+    let controller = Process::controller();
+    let start = Instant::now();
     let cpu_before = controller.cpu_seconds();
     let diagnoses = || api::list(DIAGNOSES).into_iter().map(|mut found| found["status"].take());
     let events = || controller::writes("bench", "events");
@@ -40,14 +42,16 @@ pub fn run() {
         wait_until("every diagnosis", || {
             diagnoses().filter(|status| status["confidence"] == "Confirmed").count() == WORKLOADS
         });
-        let (seconds, events) = (start.elapsed().as_secs_f64(), events());
+        let seconds = start.elapsed().as_secs_f64();
+        let events = events();
         let figure = format!("after {seconds:.1} s, with {events} of 5,000 events written");
         report("all 100 diagnoses", figure, "before the event backlog", events < WORKLOADS * REPLICAS / 2);
     });
     println!("       all pods failing after {:.0} s", start.elapsed().as_secs_f64());
     wait_until("every count", || diagnoses().all(|status| status["affected"]["podCount"] == REPLICAS));
-    let (settled, writes_by_then, requests_by_then) =
-        (Instant::now(), controller::writes("bench", "pulldiagnoses"), front.requests().len());
+    let settled = Instant::now();
+    let writes_by_then = controller::writes("bench", "pulldiagnoses");
+    let requests_by_then = front.requests().len();
 
     // Agents share the hub's address, so positions are counted from the diagnoses, and requests for all together.
     let mut positions: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();

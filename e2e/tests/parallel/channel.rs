@@ -11,7 +11,8 @@ use e2e::*;
 fn only_a_nodes_own_agent_is_admitted() {
     let namespace = Namespace::create();
     namespace.workload("tenant", &format!("{OPEN}/team/app:1.4.2")).on(NODE1).pod();
-    let (tenant, agent) = (namespace.wait_for_running("tenant"), NODE1.agent());
+    let tenant = namespace.wait_for_running("tenant");
+    let agent = NODE1.agent();
     for (node, token, reason) in [
         (NODE1, "not-a-token".to_owned(), "is invalid"),
         (NODE1, token_of(&agent, "another-audience"), "not meant for pulldoctor"),

@@ -97,7 +97,8 @@ fn check_predicts_a_missing_or_unusable_image() {
         ("invalid", &|case| drop(pull(case, "1+2", "InvalidImageName"))),
         ("repository", &|case| drop(pull(case, "1", "RepositoryNotFound"))),
         ("pruned", &|case| {
-            let (app, pruned) = (case.repository(), case.repository().push("old").manifest);
+            let app = case.repository();
+            let pruned = case.repository().push("old").manifest;
             app.push("new");
             app.delete(&pruned);
             let check = pull(case, text(&pruned["digest"]), "DigestNotFound");
@@ -275,7 +276,8 @@ fn diagnose_shows_the_controllers_diagnosis_or_makes_the_same() {
 #[test]
 fn diagnose_does_with_the_rights_it_has_and_writes_nothing() {
     let namespace = Namespace::create();
-    let (case, front) = (namespace.case("web"), Front::private());
+    let case = namespace.case("web");
+    let front = Front::private();
     with_secret(&case, &front.host, &front.host, "not-the-password").deployment(1);
     let kubeconfig = |name: &str, resources: &str| {
         let file = state_path(&format!("{namespace}-{name}.kubeconfig")).display().to_string();

@@ -37,6 +37,8 @@ fn network_faults_are_told_apart() {
             let (_listener, host) = listen();
             case.workload(&case.repository().at(&host, "1")).pod();
             case.confirmed("ConnectionTimeout", "the TLS handshake never completes");
+            // The port closes.
+            expect_change();
         }),
         ("dropped", &|case| {
             let front = Front::start(|_| Reply::Forward);

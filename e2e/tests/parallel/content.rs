@@ -36,7 +36,8 @@ fn a_missing_image_is_told_apart() {
             case.confirmed("RepositoryNotFound", &case.repository().name);
         }),
         ("pruned", &|case| {
-            let (app, pruned) = (case.repository(), case.repository().push("old").manifest);
+            let app = case.repository();
+            let pruned = case.repository().push("old").manifest;
             app.push("new");
             app.delete(&pruned);
             case.workload(&app.at(OPEN, text(&pruned["digest"]))).pod();

@@ -53,14 +53,6 @@ fn every_place_that_pulls_is_watched() {
                 case.namespace.events("Pulled").iter().any(is_ours)
             });
         }),
-        ("running", &|case| {
-            let (good, bad) = images(case);
-            case.workload(&good).pod();
-            case.namespace.wait_for_running(case.name);
-            case.namespace.kubectl(&format!("set image pod/running app={bad}"));
-            expect(case, &bad, "app");
-            assert_eq!(api::get(&case.namespace.path("pods/running")).unwrap()["status"]["phase"], "Running");
-        }),
     ]);
 }
 
@@ -81,7 +73,8 @@ fn pods_are_grouped_by_workload_and_image() {
 
     let expected = ["/ 2", "CronJob/nightly 2", "Deployment/web 20", "StatefulSet/db 1"];
     let group = |diagnosis: &Diagnosis| {
-        let (workload, affected) = (&diagnosis["spec"]["workload"], &diagnosis["status"]["affected"]);
+        let workload = &diagnosis["spec"]["workload"];
+        let affected = &diagnosis["status"]["affected"];
         assert!(items(&affected["pods"]).len() <= 10, "{diagnosis:?}");
         format!("{}/{} {}", text(&workload["kind"]), text(&workload["name"]), affected["podCount"])
     };

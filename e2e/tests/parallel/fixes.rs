@@ -112,7 +112,8 @@ fn a_pods_own_list_hides_its_accounts() {
 #[test]
 fn a_pod_with_its_accounts_former_secret_is_recreated() {
     let namespace = Namespace::create();
-    let (case, front) = (namespace.case("web"), Front::private());
+    let case = namespace.case("web");
+    let front = Front::private();
     let give = |name: &str, password| {
         namespace.pull_secret(name, &front.host, USER, password);
         api::patch(&namespace.path("serviceaccounts/default"), &json!({"imagePullSecrets": [{"name": name}]}));

@@ -27,6 +27,7 @@ fn the_event_follows_the_cause() {
         assert!(text(&first["message"]).contains(part), "no {part:?} in {first}");
     }
 
+    expect_change();
     namespace.pull_secret("login", PRIVATE, USER, "not-the-password");
     let rejected = case.confirmed("CredentialsRejected", "Secret login");
     assert_eq!(rejected["metadata"]["uid"], absent["metadata"]["uid"]);
@@ -123,7 +124,8 @@ fn nothing_is_written_or_probed_while_nothing_changes() {
 #[test]
 fn mixed_causes_share_a_diagnosis_and_a_recurrence_reopens_it() {
     let namespace = Namespace::create();
-    let (case, front) = (namespace.case("build"), Front::private());
+    let case = namespace.case("build");
+    let front = Front::private();
     let image = case.image(&front.host);
     namespace.pull_secret("wrong", &front.host, USER, "not-the-password");
     for (pod, secret) in [("build-a", "absent"), ("build-b", "absent"), ("build-c", "wrong")] {
@@ -135,10 +137,12 @@ fn mixed_causes_share_a_diagnosis_and_a_recurrence_reopens_it() {
             && (diagnosis["status"]["affected"]["podCount"] == 3 && other["podCount"] == 1)
     });
 
+    expect_change();
     for secret in ["absent", "wrong"] {
         namespace.pull_secret(secret, &front.host, USER, PASSWORD);
     }
     namespace.wait_for_state("Resolved");
+    expect_change();
     namespace.workload("build-d", &image).pod();
     let reopened = case.confirmed("CredentialsMissing", "the pod doesn't list it");
     assert_eq!(reopened["metadata"]["uid"], mixed["metadata"]["uid"]);

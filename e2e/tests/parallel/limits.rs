@@ -20,7 +20,8 @@ fn a_storm_costs_few_requests_and_writes_and_then_none() {
     let app = namespace.repository("app");
     app.push("1.0");
     for n in 0..WORKLOADS {
-        let (name, host) = (format!("w{n}"), &fronts[n % fronts.len()].host);
+        let name = format!("w{n}");
+        let host = &fronts[n % fronts.len()].host;
         namespace.pull_secret(&name, host, USER, PASSWORD);
         namespace.workload(&name, &app.at(host, "v1.0")).secrets(&[&name]).deployment(REPLICAS);
     }
@@ -72,7 +73,8 @@ fn a_storm_costs_few_requests_and_writes_and_then_none() {
 fn a_namespace_whose_probes_hang_delays_no_other() {
     // So many that their turns outlast every wait below.
     const HANGING: usize = 45;
-    let (noisy, quiet) = (Namespace::create(), Namespace::create());
+    let noisy = Namespace::create();
+    let quiet = Namespace::create();
     let hanging = format!("/v2/{noisy}/");
     let shared = Front::start(move |request| {
         if request.path.starts_with(&hanging) && !request.is_from_containerd() { Reply::Hang } else { Reply::Forward }
@@ -101,23 +103,24 @@ fn names_of_maximum_length_are_diagnosed_until_their_namespace_is_deleted() {
     let namespace = Namespace::named(&long(&format!("longest-{}", unused_port()), 63));
     let repository = Repository { name: long(&namespace.name, 255 - OPEN.len() - 1) };
     repository.push("1");
-    let mut ledger = Ledger::new(&namespace);
+    let mut failures = ExpectedFailures::new(&namespace);
     // Kubelet can't run a pod with a longer name here: it makes a folder of the namespace, the name and the UID.
     let names = [long("deployment", 253), long("pod", 154)];
     let [deployment, pod] = names.map(|name| {
         let image = repository.at(OPEN, &name[..128]);
-        ledger.expect(&image, "TagNotFound", 1);
+        failures.expect(&image, "TagNotFound", 1);
         namespace.workload(&name, &image).edit(|spec| spec["containers"][0]["name"] = json!(long("app", 63)))
     });
     deployment.deployment(1);
     pod.pod();
-    ledger.balance("long names");
+    failures.verify("long names");
     assert!(namespace.diagnoses().iter().all(|diagnosis| diagnosis.name().len() == 63));
     assert!(namespace.events("PullDiagnosed").iter().all(|event| text(&event["message"]).len() <= 1024));
 
     let series = || controller::metric("pulldoctor_diagnosis_info", &[("namespace", &namespace.name)]);
     assert_eq!(series(), Some(2.0));
     let path = format!("/api/v1/namespaces/{namespace}");
+    expect_change();
     api::delete(&path);
     // The namespace refuses a new one now, and the pods still fail.
     api::call("DELETE", &namespace.path("pulldiagnoses"), None).unwrap();

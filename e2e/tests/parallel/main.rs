@@ -1,5 +1,6 @@
 //! Scenarios that touch only their own namespace, hosts and ports. Many run at once, against one install.
 
+mod back_off;
 mod channel;
 mod commands;
 mod connections;
@@ -15,5 +16,6 @@ mod monitoring;
 mod nodes;
 mod references;
 mod registries;
+mod rollbacks;
 mod secrets;
 mod startup;

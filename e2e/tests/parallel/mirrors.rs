@@ -19,7 +19,8 @@ fn file_of(registry: &str) -> String {
 fn a_failing_mirror_is_named_with_its_file() {
     Namespace::create().cases(&[
         ("down", &|case| {
-            let (upstream, port) = (unreachable(), unused_port());
+            let upstream = unreachable();
+            let port = unused_port();
             let down = format!("mirror.reg.test:{port}");
             let _files = [NODE1, NODE2].map(|node| node.hosts_toml(&upstream, &mirror(&down)));
             let image = case.image(&upstream);
@@ -31,7 +32,8 @@ fn a_failing_mirror_is_named_with_its_file() {
             case.now_starts(&image, NODE1);
         }),
         ("retired", &|case| {
-            let (upstream, down) = (unreachable(), format!("mirror.reg.test:{}", unused_port()));
+            let upstream = unreachable();
+            let down = format!("mirror.reg.test:{}", unused_port());
             let _files = [(NODE1, &*down), (NODE2, OPEN)].map(|(node, host)| node.hosts_toml(&upstream, &mirror(host)));
             case.workload(&case.image(&upstream)).on(NODE1).pod();
             let found = case.confirmed("ConnectionRefused", "It works from node node2");
@@ -47,11 +49,13 @@ fn a_failing_mirror_is_named_with_its_file() {
             found.lies_in("Cluster", "Registry").mentions("summary", &file_of(&upstream));
             found.mentions("fixes", &format!("Copy the image to the mirror {OPEN}"));
 
+            expect_change();
             case.repository().push("2");
             case.now_starts(&image, NODE1);
         }),
         ("bystander", &|case| {
-            let (upstream, down) = (Front::start(|_| Reply::Forward), format!("mirror.reg.test:{}", unused_port()));
+            let upstream = Front::start(|_| Reply::Forward);
+            let down = format!("mirror.reg.test:{}", unused_port());
             let _files = [NODE1, NODE2].map(|node| node.hosts_toml(&upstream.host, &mirror(&down)));
             case.repository().push("1.0");
             case.workload(&case.repository().at(&upstream.host, "v1.0")).on(NODE1).pod();

@@ -41,7 +41,8 @@ fn names() -> Vec<String> {
 
 #[test]
 fn the_parser_accepts_what_kubelet_accepts() {
-    let (namespace, names) = (Namespace::create(), names());
+    let namespace = Namespace::create();
+    let names = names();
     let container = |(index, name)| json!({"name": format!("c{index}"), "image": name, "imagePullPolicy": "Never"});
     namespace
         .workload("many", "")

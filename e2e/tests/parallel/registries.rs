@@ -26,7 +26,8 @@ fn a_rate_limit_says_whose_it_is() {
             // Another tag is another question, and Retry-After holds for it too.
             let probes = || front.requests().iter().filter(|request| !request.is_from_containerd()).count();
             let node = case.namespace.pods().into_iter().find(|pod| pod["metadata"]["name"] == case.name).unwrap();
-            let (before, later) = (probes(), case.namespace.case("later"));
+            let before = probes();
+            let later = case.namespace.case("later");
             let image = case.repository().at(&front.host, "2");
             later.workload(&image).edit(|spec| spec["nodeName"] = node["spec"]["nodeName"].clone()).pod();
             later.confirmed("RateLimited", "anonymous pulls");

@@ -76,7 +76,8 @@ fn one_undecodable_secret_blocks_a_good_one() {
 #[test]
 fn oversized_secrets_are_not_kept() {
     let namespace = Namespace::create();
-    let (case, front) = (namespace.case("web"), Front::private());
+    let case = namespace.case("web");
+    let front = Front::private();
     for name in ["first", "second"] {
         namespace.pull_secret(name, "elsewhere.test", USER, &"x".repeat(60_000));
     }
@@ -89,12 +90,14 @@ fn oversized_secrets_are_not_kept() {
 #[test]
 fn an_empty_openshift_secret_needs_no_action() {
     let namespace = Namespace::create();
-    let (case, secret) = (namespace.case("web"), "default-dockercfg-x7k2p");
+    let case = namespace.case("web");
+    let secret = "default-dockercfg-x7k2p";
     let write = |config: Value| namespace.secret(secret, "kubernetes.io/dockercfg", ".dockercfg", &config.to_string());
     write(json!({}));
     case.workload(&case.image(PRIVATE)).secrets(&[secret]).pod();
 
     case.confirmed("CredentialsMissing", "still empty").has("ActionRequired", "False");
+    expect_change();
     write(json!({PRIVATE: login()}));
     namespace.wait_for_running("web");
 }

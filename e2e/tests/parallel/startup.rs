@@ -6,15 +6,15 @@ use e2e::*;
 fn a_missing_permission_is_named() {
     let namespace = Namespace::create();
     assert_eq!(
-        Replica::complaint(&namespace),
+        Replica::startup_error(&namespace),
         format!("missing permission to get leases, create leases, update leases in namespace {namespace}")
     );
 
     namespace.kubectl("create role leases --verb get,create,update --resource leases");
     namespace.kubectl(&format!("create rolebinding leases --role leases --serviceaccount {namespace}:default"));
-    let complaint = Replica::complaint(&namespace);
-    assert!(complaint.starts_with("missing permission to list pods, watch pods"), "{complaint}");
-    assert!(complaint.ends_with("update pulldiagnoses/status across the cluster"), "{complaint}");
+    let error = Replica::startup_error(&namespace);
+    assert!(error.starts_with("missing permission to list pods, watch pods"), "{error}");
+    assert!(error.ends_with("update pulldiagnoses/status across the cluster"), "{error}");
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn a_bad_flag_is_named_with_what_it_takes() {
         ("--proxy=socks5://user:e2e-planted-password@proxy.reg.test", "http://"),
     ] {
         let output = pulldoctor(&["controller", flag], "");
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && said.contains(words) && !said.contains(PASSWORD), "{flag}: {said}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && stderr.contains(words) && !stderr.contains(PASSWORD), "{flag}: {stderr}");
     }
 }

@@ -24,7 +24,8 @@ fn no_agent_holds_up_a_diagnosis_and_agents_follow_a_renewed_ca() {
     let folder = state_path(&namespace.name).display().to_string();
     sh(&format!(
         "mkdir {folder}; cd {folder}
-         openssl req -x509 -noenc -days 30 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=pulldoctor -keyout key -out crt"
+         openssl req -x509 -noenc -days 30 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+           -subj /CN=pulldoctor -keyout key -out crt"
     ));
     let [crt, key] = ["crt", "key"].map(|file| sh(&format!("cat {folder}/{file}")));
     let expiring = json!({"stringData": {"ca.crt": crt, "ca.key": key}});
@@ -69,7 +70,8 @@ fn no_agent_holds_up_a_diagnosis_and_agents_follow_a_renewed_ca() {
 
 #[test]
 fn what_is_not_seen_of_a_node_is_said() {
-    let (namespace, home) = (Namespace::create(), Namespace::create());
+    let namespace = Namespace::create();
+    let home = Namespace::create();
     let upstream = "unseen.nowhere.test";
     let _mirror = NODE2.hosts_toml(upstream, &format!("[host.'http://{PLAIN}']"));
     let lack_tag = |case: &Case| {

@@ -20,11 +20,11 @@ fn the_default_install_passes_restricted_pod_security() {
 
 #[test]
 fn an_upgrade_keeps_the_agents_ca() {
-    let contents = || {
-        ["secrets", "configmaps"].map(|kind| {
-        api::get(&format!("/api/v1/namespaces/pulldoctor/{kind}/pulldoctor")).expect("the chart creates it")["data"].take()
-    })
+    let data = |kind| {
+        let object = api::get(&format!("/api/v1/namespaces/pulldoctor/{kind}/pulldoctor"));
+        object.expect("the chart creates it")["data"].take()
     };
+    let contents = || ["secrets", "configmaps"].map(data);
     wait_until("the controller to fill them", || contents().iter().all(Value::is_object));
     let before = contents();
 

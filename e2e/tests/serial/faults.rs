@@ -1,4 +1,4 @@
-//! One bad day for the installed controller. The faults share their failing workloads, to save time.
+//! Faults of the installed controller, one after another. They share their failing workloads, to save time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,46 +9,47 @@ use e2e::*;
 const WORKLOADS: usize = 5;
 const REPLICAS: u32 = 3;
 
-struct Day<'a> {
+struct Scenario<'a> {
     namespace: &'a Namespace,
-    ledger: Ledger<'a>,
+    failures: ExpectedFailures<'a>,
     registry: Front,
     /// Whether the registry fails the probes, while it answers the nodes as before.
-    shuns_probes: Arc<AtomicBool>,
+    resets_probes: Arc<AtomicBool>,
 }
 
 #[test]
 fn every_failure_has_one_right_diagnosis_after_each_fault() {
     let namespace = Namespace::create();
     namespace.repository("app").push("1");
-    let shuns_probes = Arc::new(AtomicBool::new(false));
-    let shuns = shuns_probes.clone();
+    let resets_probes = Arc::new(AtomicBool::new(false));
+    let resets = resets_probes.clone();
     let registry = Front::start(move |request| {
-        if shuns.load(Ordering::SeqCst) && !request.is_from_containerd() { Reply::Reset } else { Reply::Forward }
+        if resets.load(Ordering::SeqCst) && !request.is_from_containerd() { Reply::Reset } else { Reply::Forward }
     });
-    let mut day = Day { namespace: &namespace, ledger: Ledger::new(&namespace), registry, shuns_probes };
+    let mut scenario =
+        Scenario { namespace: &namespace, failures: ExpectedFailures::new(&namespace), registry, resets_probes };
 
-    day.the_leader_is_killed_in_a_storm();
-    day.diagnoses_are_deleted_and_edited_by_hand();
-    day.a_pod_leaves_its_workload();
-    day.the_leader_freezes_while_the_registries_are_down();
-    let values = day.the_chart_is_upgraded();
-    day.pods_are_deleted_while_no_controller_runs();
-    day.the_api_server_restarts();
-    day.the_definition_is_deleted_until_an_upgrade(values);
+    scenario.the_leader_is_killed_in_a_storm();
+    scenario.diagnoses_are_deleted_and_edited_by_hand();
+    scenario.a_pod_leaves_its_workload();
+    scenario.the_leader_freezes_while_the_registries_are_down();
+    let values = scenario.the_chart_is_upgraded();
+    scenario.pods_are_deleted_while_no_controller_runs();
+    scenario.the_api_server_restarts();
+    scenario.the_definition_is_deleted_until_an_upgrade(values);
 }
 
-impl Day<'_> {
+impl Scenario<'_> {
     fn image(&self, tag: &str) -> String {
         self.namespace.repository("app").at(&self.registry.host, tag)
     }
 
     /// A new failure shows that a controller is at work, and not that its old results still stand.
     #[track_caller]
-    fn balance_with_a_new_pod(&mut self, name: &str) {
+    fn verify_with_a_new_pod(&mut self, name: &str) {
         self.namespace.workload(name, &self.image(name)).on(NODE1).pod();
-        self.ledger.expect(&self.image(name), "TagNotFound", 1);
-        self.ledger.balance(name);
+        self.failures.expect(&self.image(name), "TagNotFound", 1);
+        self.failures.verify(name);
     }
 
     fn the_leader_is_killed_in_a_storm(&mut self) {
@@ -56,7 +57,7 @@ impl Day<'_> {
         for n in 0..WORKLOADS {
             let name = format!("w{n}");
             self.namespace.workload(&name, &self.image(&name)).deployment(REPLICAS);
-            self.ledger.expect(&self.image(&name), "TagNotFound", REPLICAS.into());
+            self.failures.expect(&self.image(&name), "TagNotFound", REPLICAS.into());
             // The others begin to fail around the kill.
             if n == 0 {
                 wait_until("the first event", || !self.namespace.events("PullDiagnosed").is_empty());
@@ -64,20 +65,21 @@ impl Day<'_> {
         }
         wait_until("the second diagnosis", || self.namespace.diagnoses().len() > 1);
         leader.signal("KILL");
-        self.balance_with_a_new_pod("kill");
+        self.verify_with_a_new_pod("kill");
     }
 
     fn diagnoses_are_deleted_and_edited_by_hand(&mut self) {
-        let [deleted, edited] = ["w0", "w1"].map(|tag| self.ledger.diagnosis(&self.image(tag)).unwrap());
-        self.ledger.delete_diagnosis(&self.image("w0"));
+        let [deleted, edited] = ["w0", "w1"].map(|tag| self.failures.diagnosis(&self.image(tag)).unwrap());
+        self.failures.delete_diagnosis(&self.image("w0"));
         let path = self.namespace.path(&format!("pulldiagnoses/{}", edited.name()));
         let status = json!({"cause": "DnsFailure", "summary": "Edited.", "conditions": null, "affected": null});
+        expect_change();
         api::patch(&format!("{path}/status"), &json!({"status": status}));
         assert!(api::call("PATCH", &path, Some(&json!({"spec": {"image": "other"}}))).is_err());
 
-        self.ledger.balance("edits by hand");
+        self.failures.verify("edits by hand");
         for before in [deleted, edited] {
-            let after = self.ledger.diagnosis(text(&before["spec"]["image"])).unwrap();
+            let after = self.failures.diagnosis(text(&before["spec"]["image"])).unwrap();
             for field in ["summary", "firstFailureTime", "conditions"] {
                 assert_eq!(after["status"][field], before["status"][field]);
             }
@@ -86,7 +88,7 @@ impl Day<'_> {
 
     /// Taking a label off is how people keep a pod for a closer look.
     fn a_pod_leaves_its_workload(&mut self) {
-        let diagnosis = self.ledger.diagnosis(&self.image("w2")).unwrap();
+        let diagnosis = self.failures.diagnosis(&self.image("w2")).unwrap();
         let pod = self.namespace.path(&format!("pods/{}", text(&diagnosis["status"]["affected"]["pods"][0])));
         api::patch(&pod, &json!({"metadata": {"labels": {"app": null}}}));
         let bare = self.namespace.wait_for_diagnosis("one for the orphan", |diagnosis| {
@@ -98,22 +100,23 @@ impl Day<'_> {
             diagnosis.name() == bare.name() && diagnosis["status"]["affected"]["podCount"] == 0
         });
         api::delete(&self.namespace.path(&format!("pulldiagnoses/{}", bare.name())));
-        self.ledger.balance("an orphaned pod");
+        self.failures.verify("an orphaned pod");
     }
 
     fn the_leader_freezes_while_the_registries_are_down(&mut self) {
         let own_registry = Undo::new(|| drop(cluster(&["start", "registry-open"])));
         cluster(&["stop", "registry-open"]);
-        self.shuns_probes.store(true, Ordering::SeqCst);
+        self.resets_probes.store(true, Ordering::SeqCst);
         let old = controller::leader();
-        let (name, process) = (text(&old["metadata"]["name"]), controller::process(&old));
+        let name = text(&old["metadata"]["name"]);
+        let process = controller::process(&old);
         let thaw = Undo::new(move || process.signal("CONT"));
         process.signal("STOP");
 
         let image = self.namespace.repository("app").at(OPEN, "1");
         self.namespace.workload("outage", &image).on(NODE1).pod();
-        self.ledger.expect(&image, "ConnectionRefused", 1);
-        self.ledger.balance("a failover");
+        self.failures.expect(&image, "ConnectionRefused", 1);
+        self.failures.verify("a failover");
         assert_ne!(controller::leader()["metadata"]["name"], name);
 
         drop(thaw);
@@ -127,17 +130,18 @@ impl Day<'_> {
             };
             controller::pods("controller").iter().filter(is_ready).count() == 2
         });
-        self.ledger.balance("a replaced replica");
+        self.failures.verify("a replaced replica");
 
+        expect_change();
         api::delete(&self.namespace.path("pods/outage"));
-        self.ledger.expect(&image, "ConnectionRefused", 0);
-        self.shuns_probes.store(false, Ordering::SeqCst);
+        self.failures.expect(&image, "ConnectionRefused", 0);
+        self.resets_probes.store(false, Ordering::SeqCst);
         drop(own_registry);
     }
 
     fn the_chart_is_upgraded(&mut self) -> Undo {
         let values = controller::with_values(&["diagnoses.podsGoneAfter=1s"]);
-        self.balance_with_a_new_pod("upgrade");
+        self.verify_with_a_new_pod("upgrade");
         values
     }
 
@@ -156,10 +160,10 @@ impl Day<'_> {
         drop(kill);
 
         for (tag, pods) in [("kill", 0), ("w3", 0), ("w4", 1)] {
-            self.ledger.expect(&self.image(tag), "TagNotFound", pods);
+            self.failures.expect(&self.image(tag), "TagNotFound", pods);
         }
-        self.ledger.balance("deletions without a controller");
-        self.ledger
+        self.failures.verify("deletions without a controller");
+        self.failures
             .diagnosis(&self.image("w3"))
             .unwrap()
             .mentions("conditions", "PodsGone")
@@ -169,17 +173,17 @@ impl Day<'_> {
     fn the_api_server_restarts(&mut self) {
         let restarts = controller::restarts();
         cluster(&["restart", "apiserver"]);
-        self.balance_with_a_new_pod("restart");
+        self.verify_with_a_new_pod("restart");
         assert_eq!(controller::restarts(), restarts);
     }
 
     fn the_definition_is_deleted_until_an_upgrade(&mut self, values: Undo) {
         kubectl("delete crd pulldiagnoses.pulldoctor.dev");
-        let complaint = Replica::complaint(self.namespace);
-        assert!(complaint.starts_with("the PullDiagnosis CRD is not installed: run `pulldoctor crd"), "{complaint}");
+        let error = Replica::startup_error(self.namespace);
+        assert!(error.starts_with("the PullDiagnosis CRD is not installed: run `pulldoctor crd"), "{error}");
 
         drop(values);
-        self.ledger.forget_identities();
-        self.ledger.balance("a new definition");
+        self.failures.forget_identities();
+        self.failures.verify("a new definition");
     }
 }

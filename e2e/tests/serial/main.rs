@@ -6,4 +6,5 @@ mod chart;
 mod faults;
 mod misbehaviour;
 mod nodes;
+mod rechecks;
 mod replica;

@@ -58,7 +58,12 @@ fn echo(status: u16, request: &Request) -> Reply {
 /// As many entries as fit in the 4 MiB that a manifest may have.
 fn huge_index(entries: usize) -> Reply {
     let digest = format!("sha256:{}", "0".repeat(64));
-    let entry = json!({"mediaType": "application/vnd.oci.image.manifest.v1+json", "digest": digest, "size": 1, "platform": {"os": "plan9", "architecture": "mips"}});
+    let entry = json!({
+        "mediaType": "application/vnd.oci.image.manifest.v1+json",
+        "digest": digest,
+        "size": 1,
+        "platform": {"os": "plan9", "architecture": "mips"},
+    });
     let manifests = vec![entry.to_string(); entries].join(",");
     Reply::new(200, INDEX, format!(r#"{{"schemaVersion":2,"mediaType":"{INDEX}","manifests":[{manifests}]}}"#))
 }
@@ -67,7 +72,7 @@ type Answer = fn(&Request) -> Reply;
 
 /// The runtime gets a plain failure that leads probes to the misbehaviour, since it would not survive all of it.
 /// The diagnosis must come to show `words`.
-fn meet(case: &Case, for_runtime: Answer, for_probes: Answer, words: &str) {
+fn pull_from(case: &Case, for_runtime: Answer, for_probes: Answer, words: &str) {
     let front = Front::start(
         move |request| if request.is_from_containerd() { for_runtime(request) } else { for_probes(request) },
     );
@@ -118,25 +123,29 @@ fn a_misbehaving_registry_gets_a_bounded_diagnosis_without_credentials() {
             .header("link", &format!("<?last={page}>; rel=\"next\""))
     };
     namespace.cases(&[
-        ("endless-error", &|case| meet(case, broken, |_| flood("500 Oops\r\n\r\n", "a"), "reproducedFrom")),
-        ("endless-manifest", &|case| meet(case, foreign, |_| flood("200 OK\r\n\r\n", " "), "a reply of more than")),
-        ("endless-token", &|case| meet(case, broken, endless_token, "a reply of more than 64 KiB")),
-        ("endless-tags", &|case| meet(case, absent, endless_tags, "page20")),
-        ("endless-header", &|case| meet(case, broken, |_| flood("500 Oops\r\nx: ", "a"), "too large")),
-        ("many-headers", &|case| meet(case, broken, |_| flood("500 Oops\r\n", "x: a\r\n"), "too large")),
-        ("huge-challenge", &|case| {
-            meet(case, broken, |_| challenge(&"a ".repeat(50_000)), "headers of more than 64 KiB")
+        ("endless-error", &|case| pull_from(case, broken, |_| flood("500 Oops\r\n\r\n", "a"), "reproducedFrom")),
+        ("endless-manifest", &|case| {
+            pull_from(case, foreign, |_| flood("200 OK\r\n\r\n", " "), "a reply of more than")
         }),
-        ("huge-index", &|case| meet(case, foreign, |_| huge_index(20_000), "plan9/mips")),
-        ("drip", &|case| meet(case, broken, |_| drip(), "timed out")),
-        ("loop", &|case| meet(case, broken, |request| Reply::redirect(&request.path), "more than 10 redirects")),
-        ("no-challenge", &|case| meet(case, broken, |_| Reply::error(401, "NO", "no"), "no WWW-Authenticate")),
-        ("no-realm", &|case| meet(case, broken, |_| challenge("Bearer realm=\"unclosed"), "names no realm")),
-        ("odd-realm", &|case| meet(case, broken, |_| challenge("Bearer realm=\"mailto:a\""), "a realm that is no URL")),
-        ("echo-basic", &|case| meet(case, echoes_basic, echoes_basic, "you sent [redacted]")),
-        ("echo-form", &|case| meet(case, echoes_form, echoes_form, "password=[redacted]")),
-        ("echo-token", &|case| meet(case, broken, echoes_token, "you sent [redacted]")),
-        ("scrawl", &|case| meet(case, scrawls, scrawls, "red [31m line")),
+        ("endless-token", &|case| pull_from(case, broken, endless_token, "a reply of more than 64 KiB")),
+        ("endless-tags", &|case| pull_from(case, absent, endless_tags, "page20")),
+        ("endless-header", &|case| pull_from(case, broken, |_| flood("500 Oops\r\nx: ", "a"), "too large")),
+        ("many-headers", &|case| pull_from(case, broken, |_| flood("500 Oops\r\n", "x: a\r\n"), "too large")),
+        ("huge-challenge", &|case| {
+            pull_from(case, broken, |_| challenge(&"a ".repeat(50_000)), "headers of more than 64 KiB")
+        }),
+        ("huge-index", &|case| pull_from(case, foreign, |_| huge_index(20_000), "plan9/mips")),
+        ("drip", &|case| pull_from(case, broken, |_| drip(), "timed out")),
+        ("loop", &|case| pull_from(case, broken, |request| Reply::redirect(&request.path), "more than 10 redirects")),
+        ("no-challenge", &|case| pull_from(case, broken, |_| Reply::error(401, "NO", "no"), "no WWW-Authenticate")),
+        ("no-realm", &|case| pull_from(case, broken, |_| challenge("Bearer realm=\"unclosed"), "names no realm")),
+        ("odd-realm", &|case| {
+            pull_from(case, broken, |_| challenge("Bearer realm=\"mailto:a\""), "a realm that is no URL")
+        }),
+        ("echo-basic", &|case| pull_from(case, echoes_basic, echoes_basic, "you sent [redacted]")),
+        ("echo-form", &|case| pull_from(case, echoes_form, echoes_form, "password=[redacted]")),
+        ("echo-token", &|case| pull_from(case, broken, echoes_token, "you sent [redacted]")),
+        ("scrawl", &|case| pull_from(case, scrawls, scrawls, "red [31m line")),
     ]);
     assert_eq!(FLOODS_READ_TO_THE_END.load(Ordering::SeqCst), 0);
 
@@ -155,7 +164,8 @@ fn a_misbehaving_registry_gets_a_bounded_diagnosis_without_credentials() {
 
     for pod in ["controller", "agent"].into_iter().flat_map(controller::pods) {
         let limit = text(&pod["spec"]["containers"][0]["resources"]["limits"]["memory"]);
-        let (name, peak) = (&pod["metadata"]["name"], controller::process(&pod).peak_mib());
+        let name = &pod["metadata"]["name"];
+        let peak = controller::process(&pod).peak_mib();
         println!("{name} peaked at {peak:.0} MiB of {limit}");
         assert!(peak < limit.trim_end_matches("Mi").parse().unwrap());
         assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0, "{name}");

@@ -27,7 +27,8 @@ fn settings_that_containerd_takes_at_its_start_are_diagnosed() {
         }),
         ("node2", &|_| {
             let _restored = Undo::new(|| drop(cluster(&["restart", "node2-containerd"])));
-            let (edited, upstream) = (namespace.case("edited"), "edited.nowhere.test");
+            let edited = namespace.case("edited");
+            let upstream = "edited.nowhere.test";
             let _mirror =
                 NODE2.write(&format!("/etc/containerd/new/{upstream}/hosts.toml"), &format!("[host.'{OPEN}']"));
             let _config = NODE2.write(CONFIG, &config_with(NODE2, "containerd/certs.d", "containerd/new"));
@@ -84,6 +85,8 @@ fn a_nodes_own_limits_are_not_blamed_on_the_registry() {
             let containers = tags.map(|tag| json!({"name": tag, "image": case.repository().at(OPEN, tag)}));
             case.workload("").edit(|spec| spec["containers"] = json!(containers)).on(NODE2).pod();
             let found = case.wait_for("kubelet's limit", |found| found.status("cause") == "PullQpsExceeded");
+            // Kubelet's next try may get as far as the missing tag.
+            expect_change();
             println!("qps: {}", found.brief());
             found.lies_in("Node", "Node").mentions("confidence", "Confirmed").has("ActionRequired", "False");
             found.mentions("fixes", "registryPullQPS");

@@ -5,9 +5,9 @@ use e2e::*;
 
 const LIMIT: usize = 4;
 
-struct Scene<'a> {
+struct Scenario<'a> {
     namespace: &'a Namespace,
-    ledger: Ledger<'a>,
+    failures: ExpectedFailures<'a>,
     replica: Replica,
 }
 
@@ -15,43 +15,44 @@ fn image(namespace: &Namespace, tag: &str) -> String {
     namespace.repository("app").at(OPEN, tag)
 }
 
-fn fail(namespace: &Namespace, ledger: &mut Ledger, name: &str) {
+fn fail(namespace: &Namespace, failures: &mut ExpectedFailures, name: &str) {
     namespace.workload(name, &image(namespace, name)).pod();
     namespace.wait_for_pull_error(name);
-    ledger.expect(&image(namespace, name), "TagNotFound", 1);
+    failures.expect(&image(namespace, name), "TagNotFound", 1);
 }
 
-fn delete(namespace: &Namespace, ledger: &mut Ledger, name: &str) {
+fn delete(namespace: &Namespace, failures: &mut ExpectedFailures, name: &str) {
+    expect_change();
     api::delete(&namespace.path(&format!("pods/{name}")));
     wait_until("the pod to go", || api::get(&namespace.path(&format!("pods/{name}"))).is_none());
-    ledger.expect(&image(namespace, name), "TagNotFound", 0);
+    failures.expect(&image(namespace, name), "TagNotFound", 0);
 }
 
 #[test]
 fn a_controller_outlasts_its_watches_and_stops_without_its_lease() {
     let namespace = Namespace::create();
-    let mut ledger = Ledger::new(&namespace);
+    let mut failures = ExpectedFailures::new(&namespace);
     namespace.repository("app").push("1");
-    fail(&namespace, &mut ledger, "kept");
-    ledger.balance("a failure");
-    let _values = exclude(&namespace, &mut ledger);
+    fail(&namespace, &mut failures, "kept");
+    failures.verify("a failure");
+    let _values = exclude(&namespace, &mut failures);
 
     let flags = ["--pods-gone-after=1s", &format!("--max-diagnoses-per-namespace={LIMIT}")];
-    let mut scene = Scene { replica: Replica::start(&namespace, &flags), namespace: &namespace, ledger };
-    scene.ledger.balance("the start");
-    scene.the_watches_expire();
-    scene.the_lease_cannot_be_renewed();
-    scene.the_namespace_fills_up();
-    scene.sigterm_frees_the_lease();
-    scene.a_resolved_diagnosis_goes_after_its_retention();
+    let mut scenario = Scenario { replica: Replica::start(&namespace, &flags), namespace: &namespace, failures };
+    scenario.failures.verify("the start");
+    scenario.the_watches_expire();
+    scenario.the_lease_cannot_be_renewed();
+    scenario.the_namespace_fills_up();
+    scenario.sigterm_frees_the_lease();
+    scenario.a_resolved_diagnosis_goes_after_its_retention();
 }
 
 /// The installed controller removes what it wrote, and ignores a failure that comes before one that it sees.
-fn exclude(namespace: &Namespace, ledger: &mut Ledger) -> Undo {
+fn exclude(namespace: &Namespace, failures: &mut ExpectedFailures) -> Undo {
     let values = controller::with_values(&[&format!("excludeNamespaces={{{namespace}}}")]);
     wait_until("the old diagnosis to go", || namespace.diagnoses().is_empty());
-    ledger.forget_identities();
-    fail(namespace, ledger, "unseen");
+    failures.forget_identities();
+    fail(namespace, failures, "unseen");
     let watched = Namespace::create();
     watched.workload("seen", &image(namespace, "seen")).pod();
     watched.wait_for_cause("TagNotFound", "Confirmed");
@@ -59,7 +60,7 @@ fn exclude(namespace: &Namespace, ledger: &mut Ledger) -> Undo {
     values
 }
 
-impl Scene<'_> {
+impl Scenario<'_> {
     fn logged(&self, words: &str) -> usize {
         self.replica.messages().iter().filter(|message| message.starts_with(words)).count()
     }
@@ -68,11 +69,11 @@ impl Scene<'_> {
         let is_pod_list = |call: &&Request| call.path.ends_with("/pods") && call.parameters("watch").is_empty();
         let lists = self.replica.api.requests().iter().filter(is_pod_list).count();
         self.replica.expire_watches(|| {
-            self.ledger.delete_diagnosis(&image(self.namespace, "kept"));
-            delete(self.namespace, &mut self.ledger, "unseen");
-            fail(self.namespace, &mut self.ledger, "in-the-gap");
+            self.failures.delete_diagnosis(&image(self.namespace, "kept"));
+            delete(self.namespace, &mut self.failures, "unseen");
+            fail(self.namespace, &mut self.failures, "in-the-gap");
         });
-        self.ledger.balance("expired watches");
+        self.failures.verify("expired watches");
         assert!(self.replica.api.requests().iter().filter(is_pod_list).count() > lists);
     }
 
@@ -81,7 +82,7 @@ impl Scene<'_> {
         let steps_down = self.logged("no longer leading");
         self.replica.refuse_leases(true);
         wait_until("the leader to stop", || self.logged("no longer leading") > steps_down);
-        fail(self.namespace, &mut self.ledger, "leaderless");
+        fail(self.namespace, &mut self.failures, "leaderless");
         wait_until("it to be unready", || self.replica.get("/readyz").is_none());
         let metrics = self.replica.get("/metrics").unwrap();
         assert!(
@@ -89,15 +90,15 @@ impl Scene<'_> {
             "{metrics}"
         );
         assert!(self.replica.get("/healthz").is_some());
-        assert_eq!(self.ledger.diagnosis(&image(self.namespace, "leaderless")), None);
+        assert_eq!(self.failures.diagnosis(&image(self.namespace, "leaderless")), None);
 
         self.replica.refuse_leases(false);
-        self.ledger.balance("a lost Lease");
+        self.failures.verify("a lost Lease");
     }
 
     fn the_namespace_fills_up(&mut self) {
-        fail(self.namespace, &mut self.ledger, "last");
-        self.ledger.balance("the last place was taken");
+        fail(self.namespace, &mut self.failures, "last");
+        self.failures.verify("the last place was taken");
         wait_until("the resolved one to have made way", || self.namespace.diagnoses().len() == LIMIT);
 
         // Kubelet never changes this pod's status again, so nothing but a free place can bring it in.
@@ -105,11 +106,11 @@ impl Scene<'_> {
         wait_until("it to be counted", || {
             self.replica.get("/metrics").unwrap().contains("pulldoctor_dropped_total{reason=\"namespace_limit\"} 1")
         });
-        assert_eq!(self.ledger.diagnosis("Not-An-Image"), None);
+        assert_eq!(self.failures.diagnosis("Not-An-Image"), None);
 
-        delete(self.namespace, &mut self.ledger, "last");
-        self.ledger.expect("Not-An-Image", "InvalidImageName", 1);
-        self.ledger.balance("a place became free");
+        delete(self.namespace, &mut self.failures, "last");
+        self.failures.expect("Not-An-Image", "InvalidImageName", 1);
+        self.failures.verify("a place became free");
     }
 
     fn sigterm_frees_the_lease(&mut self) {
@@ -122,12 +123,16 @@ impl Scene<'_> {
 
     fn a_resolved_diagnosis_goes_after_its_retention(&mut self) {
         // What a controller leaves behind if it dies between its first two writes.
-        let spec = json!({"image": "app"});
-        let blank = json!({"apiVersion": "pulldoctor.dev/v1alpha1", "kind": "PullDiagnosis", "metadata": {"name": "blank"}, "spec": spec});
+        let blank = json!({
+            "apiVersion": "pulldoctor.dev/v1alpha1",
+            "kind": "PullDiagnosis",
+            "metadata": {"name": "blank"},
+            "spec": {"image": "app"},
+        });
         api::create(&self.namespace.path("pulldiagnoses"), &blank);
         self.replica = Replica::start(self.namespace, &["--pods-gone-after=1s", "--retention=1s"]);
-        delete(self.namespace, &mut self.ledger, "kept");
-        self.ledger.balance("a deletion");
+        delete(self.namespace, &mut self.failures, "kept");
+        self.failures.verify("a deletion");
 
         wait_until("only the failing ones to be left", || self.namespace.diagnoses().len() == LIMIT - 1);
         wait_until("their series to be the only ones", || {

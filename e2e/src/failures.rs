@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::api::{self, text};
 use crate::{Diagnosis, Namespace, wait_for};
 
-pub struct Ledger<'a> {
+pub struct ExpectedFailures<'a> {
     namespace: &'a Namespace,
     /// By image, which no two entries share: the cause and the number of pods.
     failing: BTreeMap<String, (&'static str, u64)>,
@@ -15,9 +15,9 @@ pub struct Ledger<'a> {
     uids: BTreeMap<String, String>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> ExpectedFailures<'a> {
     pub fn new(namespace: &'a Namespace) -> Self {
-        Ledger { namespace, failing: BTreeMap::new(), uids: BTreeMap::new() }
+        ExpectedFailures { namespace, failing: BTreeMap::new(), uids: BTreeMap::new() }
     }
 
     /// From now on, so many pods fail to pull this image. With none, its diagnosis must be resolved or gone.
@@ -44,14 +44,16 @@ impl<'a> Ledger<'a> {
 
     /// Waits until each entry has one confirmed diagnosis, nothing else is open, and each pod has one right event.
     #[track_caller]
-    pub fn balance(&mut self, after: &str) {
+    pub fn verify(&mut self, after: &str) {
         let open = wait_for(&format!("the right diagnoses and events after {after}"), || {
             let mut open = self.namespace.diagnoses();
             open.retain(|diagnosis| diagnosis.status("state") != "Resolved");
             self.check_diagnoses(&open).and_then(|()| self.check_events()).map(|()| open)
         });
         for diagnosis in open {
-            let (image, uid) = (text(&diagnosis["spec"]["image"]), text(&diagnosis["metadata"]["uid"]));
+            self.namespace.history.pin(&diagnosis, |version| version.status("confidence") == "Confirmed");
+            let image = text(&diagnosis["spec"]["image"]);
+            let uid = text(&diagnosis["metadata"]["uid"]);
             let first = self.uids.entry(image.to_owned()).or_insert_with(|| uid.to_owned());
             assert_eq!(first, uid, "the diagnosis of {image} was replaced after {after}");
         }
@@ -75,7 +77,8 @@ impl<'a> Ledger<'a> {
     }
 
     fn check_events(&self) -> Result<(), String> {
-        let (events, mut seen) = (self.namespace.events("PullDiagnosed"), BTreeSet::new());
+        let events = self.namespace.events("PullDiagnosed");
+        let mut seen = BTreeSet::new();
         for event in &events {
             assert!(seen.insert(text(&event["involvedObject"]["uid"])) && event["count"] == 1, "doubled: {event}");
         }

@@ -1,0 +1,25 @@
+//! What a recheck finds between two of kubelet's retries.
+
+use e2e::*;
+
+#[test]
+fn a_wrong_password_is_not_fixed_by_the_end_of_an_outage() {
+    let _values = controller::with_values(&["diagnoses.recheckInterval=2s"]);
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let port = unused_port();
+    let start_registry = || Front::at("returning.reg.test", port, Some(Certificate::Trusted), Front::ask_for_login);
+    let registry = start_registry();
+    namespace.pull_secret("login", &registry.host, USER, "not-the-password");
+    case.workload(&case.image(&registry.host)).secrets(&["login"]).deployment(1);
+    case.confirmed("CredentialsRejected", "Secret login");
+
+    drop(registry);
+    case.confirmed("ConnectionRefused", "returning.reg.test");
+
+    let _registry = start_registry();
+    case.confirmed("CredentialsRejected", "Secret login");
+    for version in namespace.history() {
+        assert_eq!(version.status("state"), "Failing", "{version:?}");
+    }
+}
