@@ -70,7 +70,7 @@ pub fn run() -> ExitCode {
         Command::Agent { options, logs } => serve(&logs, async {
             tokio::select! {
                 failed = agent::run(options) => failed.map(|never| match never {}),
-                () = net::termination() => Ok(()),
+                stopped = net::termination() => stopped,
             }
         }),
         Command::Crd => finish(print_crd()),

@@ -3,6 +3,7 @@
 mod calls;
 pub mod compose;
 mod failure;
+pub mod next_pod;
 mod owner;
 mod pod;
 mod reads;

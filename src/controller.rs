@@ -86,7 +86,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tokio::select! {
         failed = work => failed,
         failed = http::serve(listener, context.clone(), election.clone()) => failed,
-        () = net::termination() => {
+        stopped = net::termination() => {
+            stopped?;
             election.resign().await;
             info!("stopped");
             Ok(())

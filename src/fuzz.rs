@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderValue};
 
-use crate::cli::manifests::{Manifests, Node};
+use crate::cli::manifests::Manifests;
 use crate::cli::paste;
+use crate::cluster::next_pod::Node;
 use crate::diagnose::diagnose;
 use crate::model::credentials::{Credentials, PullSecret, near_miss};
 use crate::model::evidence::{Evidence, Subject, Trigger};

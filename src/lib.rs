@@ -8,7 +8,6 @@ mod cli;
 mod cluster;
 mod controller;
 mod diagnose;
-mod encoding;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod investigate;

@@ -24,7 +24,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use self::node_files::NodeFiles;
-pub use self::route::*;
+pub use self::route::{ClientIdentity, Dialect, Endpoint, Proxy, Route};
 use self::survey::Survey;
 use crate::model::node_report::{Concern, Effect};
 use crate::model::reference::Reference;

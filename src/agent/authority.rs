@@ -33,7 +33,8 @@ impl Authority {
     pub fn load(certificate_pem: &[u8], key_pem: &[u8], now: Timestamp) -> Option<Self> {
         let der = CertificateDer::from_pem_slice(certificate_pem).ok()?;
         let (_, certificate) = X509Certificate::from_der(&der).ok()?;
-        let (certificate_pem, key_pem) = (str::from_utf8(certificate_pem).ok()?, str::from_utf8(key_pem).ok()?);
+        let certificate_pem = str::from_utf8(certificate_pem).ok()?;
+        let key_pem = str::from_utf8(key_pem).ok()?;
         let belongs_together =
             certificate.public_key().raw == KeyPair::from_pem(key_pem).ok()?.subject_public_key_info();
         let lasts = certificate.validity().not_after.timestamp() - now.as_second() > RENEWAL_SECONDS;
@@ -45,7 +46,8 @@ impl Authority {
     /// With a new serving certificate, whose key is never stored.
     pub fn server_config(&self, now: Timestamp) -> anyhow::Result<Arc<ServerConfig>> {
         let issuer = Issuer::new(ca_params(now), KeyPair::from_pem(&self.key_pem)?);
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::new([SERVER_NAME.to_owned()])?);
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
         set_validity(&mut params, now, 2);
         let chain = vec![params.signed_by(&key, &issuer)?.der().clone()];
         let key = PrivateKeyDer::try_from(key.serialize_der()).ok().context("the serving key is unusable")?;
@@ -69,7 +71,8 @@ fn ca_params(now: Timestamp) -> CertificateParams {
 /// From the start of last year, because a node with a wrong clock is one that we want to hear from.
 fn set_validity(params: &mut CertificateParams, now: Timestamp, years: i32) {
     let year = i32::from(now.to_zoned(TimeZone::UTC).year());
-    (params.not_before, params.not_after) = (date_time_ymd(year - 1, 1, 1), date_time_ymd(year + years, 1, 1));
+    params.not_before = date_time_ymd(year - 1, 1, 1);
+    params.not_after = date_time_ymd(year + years, 1, 1);
 }
 
 #[cfg(test)]
@@ -79,7 +82,8 @@ mod tests {
     #[test]
     fn a_stored_authority_is_kept_until_it_is_damaged_or_near_its_end() {
         let at = |year: u32| format!("{year}-06-01T00:00:00Z").parse().unwrap();
-        let (ours, other) = (Authority::generate(at(2030)).unwrap(), Authority::generate(at(2030)).unwrap());
+        let ours = Authority::generate(at(2030)).unwrap();
+        let other = Authority::generate(at(2030)).unwrap();
         let loads =
             |key: &str, year| Authority::load(ours.certificate_pem.as_bytes(), key.as_bytes(), at(year)).is_some();
         assert!(loads(&ours.key_pem, 2037));

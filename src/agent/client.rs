@@ -35,8 +35,8 @@ use crate::text;
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(5);
 /// The Service also leads to standby replicas, which refuse the connection.
-const DIALS: usize = 8;
-/// What running jobs may hold of the node's files, in KiB. Each counts for at least a 64th.
+const MAX_DIALS: usize = 8;
+/// The memory, in KiB, that running jobs may use for the node's files. Each takes at least a 64th, so 64 run at most.
 const JOB_MEMORY: u32 = 8 << 10;
 const BYTES_PER_HOST: usize = 160;
 
@@ -72,13 +72,15 @@ pub async fn run(options: Options) -> anyhow::Result<Infallible> {
     let prober = Prober::new(guard, Arc::default());
     let memory = Semaphore::new(JOB_MEMORY as usize);
     let worker = Arc::new(Worker { paths: options.paths.clone(), prober, reader: Mutex::default(), memory });
-    let (mut pause, mut last_problem) = (sync::backoff(), String::new());
+    let mut pause = sync::backoff();
+    let mut last_problem = String::new();
     loop {
         let on_welcome = || {
             info!("connected to the controller");
-            (pause, last_problem) = (sync::backoff(), String::new());
+            pause = sync::backoff();
+            last_problem.clear();
         };
-        let Err(problem) = converse(&client, &options, &worker, on_welcome).await;
+        let Err(problem) = run_connection(&client, &options, &worker, on_welcome).await;
         let problem = format!("{problem:#}");
         if problem != last_problem {
             warn!("not connected to the controller: {problem}");
@@ -89,7 +91,7 @@ pub async fn run(options: Options) -> anyhow::Result<Infallible> {
     }
 }
 
-async fn converse(
+async fn run_connection(
     client: &Client,
     options: &Options,
     worker: &Arc<Worker>,
@@ -130,7 +132,7 @@ async fn converse(
     }
 }
 
-/// Read anew for each connection, which is how a renewed CA reaches us.
+/// Reads the controller's address and CA. This is done for each connection, so that a renewed CA is picked up.
 async fn look_up(client: &Client, (namespace, name): &(String, String)) -> anyhow::Result<(SocketAddr, TlsConnector)> {
     let published = with_deadline(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name)).await;
     let data = published.with_context(|| format!("can't read ConfigMap {namespace}/{name}"))?.data.unwrap_or_default();
@@ -145,7 +147,7 @@ async fn look_up(client: &Client, (namespace, name): &(String, String)) -> anyho
 }
 
 async fn dial(address: SocketAddr) -> anyhow::Result<TcpStream> {
-    for _ in 1..DIALS {
+    for _ in 1..MAX_DIALS {
         if let Ok(stream) = timeout(DIAL_DEADLINE, TcpStream::connect(address)).await? {
             return Ok(stream);
         }
@@ -157,7 +159,8 @@ impl Worker {
     async fn work(&self, job: Value) -> Result<Value, String> {
         let job: Job = protocol::decode(job)?;
         let reading = self.reader.lock().await;
-        let (plan, paths) = (job.plan(), self.paths.clone());
+        let plan = job.plan();
+        let paths = self.paths.clone();
         let read = move || {
             let mut route = node_config::route(&paths, &job.runtime, &job.plan().image);
             if job.sandbox || job.anonymous {

@@ -35,10 +35,10 @@ const REFRESH: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(10);
 /// An agent acknowledges each job. One that doesn't within this time is stuck, and is dropped.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
-/// Connections that have yet to prove themselves. Others wait in the kernel's queue.
-const UNPROVEN: usize = 64;
-/// An agent must prove itself anew after this, so a stolen token's use ends with the token.
+const ACK_DEADLINE: Duration = Duration::from_secs(5);
+/// Connections whose token has not been reviewed yet. Others wait in the kernel's queue.
+const MAX_UNAUTHENTICATED: usize = 64;
+/// An agent must authenticate again after this, so a stolen token's use ends with the token.
 const MAX_CONNECTION: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Channel {
@@ -54,8 +54,10 @@ pub struct Channel {
 
 /// Serves agents until it is dropped. `on_error` is told of each failure, after which it carries on.
 pub async fn serve(channel: Arc<Channel>, on_error: impl Fn()) -> Infallible {
-    let (mut connections, unproven) = (JoinSet::new(), Arc::new(Semaphore::new(UNPROVEN)));
-    let (mut listener, mut acceptor) = (None, None);
+    let mut connections = JoinSet::new();
+    let unauthenticated = Arc::new(Semaphore::new(MAX_UNAUTHENTICATED));
+    let mut listener = None;
+    let mut acceptor = None;
     loop {
         let prepared = async {
             acceptor = Some(TlsAcceptor::from(channel.publish().await?.server_config(Timestamp::now())?));
@@ -75,10 +77,12 @@ pub async fn serve(channel: Arc<Channel>, on_error: impl Fn()) -> Infallible {
         let refresh = Instant::now() + pause;
         let accept = async {
             let (Some(listener), Some(acceptor)) = (&listener, &acceptor) else { return };
-            while let Ok(place) = unproven.clone().acquire_owned().await {
+            while let Ok(permit) = unauthenticated.clone().acquire_owned().await {
                 while connections.try_join_next().is_some() {}
                 match listener.accept().await {
-                    Ok((stream, _)) => drop(connections.spawn(channel.clone().attend(acceptor.clone(), stream, place))),
+                    Ok((stream, _)) => {
+                        drop(connections.spawn(channel.clone().handle(acceptor.clone(), stream, permit)))
+                    }
                     Err(_) => sleep(RETRY).await,
                 }
             }
@@ -91,7 +95,8 @@ pub async fn serve(channel: Arc<Channel>, on_error: impl Fn()) -> Infallible {
 impl Channel {
     /// Makes sure that the Secret holds a good CA, and the ConfigMap its certificate and our address.
     async fn publish(&self) -> anyhow::Result<Authority> {
-        let (name, params) = (&self.name, PostParams::default());
+        let name = &self.name;
+        let params = PostParams::default();
         let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
         let mut secret = with_deadline(secrets.get(name)).await.with_context(|| format!("reading Secret {name}"))?;
         let stored = |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |bytes| &bytes.0);
@@ -134,17 +139,17 @@ impl Channel {
         Ok(authority)
     }
 
-    async fn attend(self: Arc<Self>, acceptor: TlsAcceptor, stream: TcpStream, place: OwnedSemaphorePermit) {
-        if let Ok(Err(error)) = timeout(MAX_CONNECTION, self.converse(acceptor, stream, place)).await {
+    async fn handle(self: Arc<Self>, acceptor: TlsAcceptor, stream: TcpStream, permit: OwnedSemaphorePermit) {
+        if let Ok(Err(error)) = timeout(MAX_CONNECTION, self.run_connection(acceptor, stream, permit)).await {
             debug!("an agent's connection ended: {error:#}");
         }
     }
 
-    async fn converse(
+    async fn run_connection(
         &self,
         acceptor: TlsAcceptor,
         stream: TcpStream,
-        place: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
         let deadline = Instant::now() + ADMISSION_DEADLINE;
@@ -159,26 +164,29 @@ impl Channel {
             return Ok(protocol::send(&mut writer, &Message::Refused { reason: reason.to_owned() }).await?);
         }
         protocol::send(&mut writer, &Message::Welcome).await?;
-        drop(place);
+        drop(permit);
         debug!(node, "an agent connected");
 
         let mut connection = self.agents.connect(node);
-        let (mut waiting, mut last_id, mut sign_due) = (HashMap::new(), 0, None);
+        let mut waiting = HashMap::new();
+        let mut last_id = 0;
+        let mut ack_due = None;
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         loop {
             tokio::select! {
                 request = connection.requests.recv() => {
                     let (job, reply) = request.context("the node connected anew")?;
                     last_id += 1;
-                    sign_due = sign_due.or(Some(Instant::now() + SIGN_OF_LIFE));
+                    ack_due = ack_due.or(Some(Instant::now() + ACK_DEADLINE));
                     waiting.insert(last_id, reply);
-                    protocol::send(&mut writer, &Message::Request { id: last_id, job: serde_json::to_value(job)? }).await?;
+                    let request = Message::Request { id: last_id, job: serde_json::to_value(job)? };
+                    protocol::send(&mut writer, &request).await?;
                 }
-                () = sleep_until(sign_due.unwrap_or(deadline)), if sign_due.is_some() => bail!("it ignored a job"),
+                () = sleep_until(ack_due.unwrap_or(deadline)), if ack_due.is_some() => bail!("it ignored a job"),
                 Some(message) = messages.next() => {
-                    sign_due = None;
+                    ack_due = None;
                     if let Message::Response { id, report } = message? && let Some(reply) = waiting.remove(&id) {
-                        // The asker may have stopped waiting.
+                        // The caller may have stopped waiting.
                         let _ = reply.send(report);
                     }
                 }

@@ -2,21 +2,21 @@
 
 mod files;
 mod own_login;
-mod pods;
 mod report;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 
 use self::own_login::OwnLogins;
-use self::pods::Pods;
-use self::report::{Check, Origin};
+use self::report::Check;
 use super::connection::{self, Connection, reason};
 use super::{output, progress, registries};
 use crate::cli::manifests::Manifests;
-use crate::cluster::with_deadline;
+use crate::cluster::next_pod::{NextPods, Origin, Platforms, Secrets};
+use crate::cluster::{Cluster, with_deadline};
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Evidence, Subject};
 use crate::model::platform::Platform;
@@ -66,17 +66,9 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let namespace = namespace.map_or("default", String::as_str).to_owned();
     investigator.cluster = connection.map(|connection| connection.cluster);
 
-    let mut manifests = Manifests::default();
-    for path in &options.filename {
-        files::read(path, &namespace, &mut manifests)?;
-    }
-    manifests.warnings.iter().for_each(|warning| output::warn(warning));
-    let pods = Pods::new(investigator.cluster.as_deref(), &manifests, &options.platform).await;
+    let of_pods = of_pods(options, investigator.cluster.as_deref(), &namespace).await?;
     let mut pulls = bare_images(options).await;
-    pulls.extend(pods.of_manifests().await);
-    if options.running {
-        pulls.extend(pods.running(Some(&*namespace).filter(|_| !options.all_namespaces)).await?);
-    }
+    pulls.extend(of_pods);
 
     let jobs = pulls.into_iter().map(|(origin, mut evidence)| {
         let investigator = &investigator;
@@ -88,6 +80,48 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let checks = progress::run("Checking", jobs.collect()).await;
     options.output.print(&checks, |page| report::describe(page, &checks))?;
     Ok(report::exit_code(&checks))
+}
+
+/// The pulls of the pods in the manifests, and of those in the cluster if they were asked for.
+async fn of_pods(
+    options: &Options,
+    cluster: Option<&Cluster>,
+    namespace: &str,
+) -> anyhow::Result<Vec<(Origin, Evidence)>> {
+    let mut manifests = Manifests::default();
+    for path in &options.filename {
+        files::read(path, namespace, &mut manifests)?;
+    }
+    manifests.warnings.iter().for_each(|warning| output::warn(warning));
+    let secrets = Secrets::new(cluster, &manifests.unapplied, reason);
+    let next_pods = NextPods { secrets, platforms: platforms(options, cluster).await };
+    let mut pulls = next_pods.of_templates(&manifests.templates).await;
+    if options.running
+        && let Some(cluster) = cluster
+    {
+        let namespace = if options.all_namespaces { None } else { Some(namespace) };
+        let running = next_pods
+            .of_running(cluster, namespace)
+            .await
+            .map_err(|error| anyhow!("can't read the pods of {}: {}", connection::scope(namespace), reason(&error)))?;
+        running.unreadable_pods.iter().for_each(|name| output::warn(&format!("can't read pod {name:?}")));
+        pulls.extend(running.pulls);
+    }
+    Ok(pulls)
+}
+
+async fn platforms(options: &Options, cluster: Option<&Cluster>) -> Platforms {
+    if let Some(cluster) = cluster
+        && options.platform.is_empty()
+    {
+        match Platforms::of_cluster(cluster).await {
+            Ok(platforms) => return platforms,
+            Err(error) => {
+                output::warn(&format!("the nodes' platforms are unknown, so give --platform: {}", reason(&error)))
+            }
+        }
+    }
+    Platforms::Given(options.platform.clone())
 }
 
 /// Manifests can be checked without a cluster, unless the user named one.
@@ -111,7 +145,8 @@ async fn connect(options: &Options) -> anyhow::Result<Option<Connection>> {
 }
 
 async fn bare_images(options: &Options) -> Vec<(Origin, Evidence)> {
-    let (mut pulls, mut logins) = (Vec::new(), OwnLogins::default());
+    let mut pulls = Vec::new();
+    let mut logins = OwnLogins::default();
     for image in &options.images {
         let subject = Subject { image: Some(image.clone()), platforms: options.platform.clone(), ..Subject::default() };
         let mut evidence = Evidence { subject, credentials: Some(Credentials::default()), ..Evidence::default() };
@@ -121,5 +156,7 @@ async fn bare_images(options: &Options) -> Vec<(Origin, Evidence)> {
         }
         pulls.push((Origin::default(), evidence));
     }
+    let problems: BTreeSet<_> = pulls.iter().filter_map(|(_, evidence)| evidence.unseen_logins.as_ref()).collect();
+    problems.into_iter().for_each(|problem| output::warn(problem));
     pulls
 }

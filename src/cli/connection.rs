@@ -58,8 +58,9 @@ impl Options {
             None => Kubeconfig::from_env().transpose().unwrap_or_else(Kubeconfig::read),
         };
         let mut config = match kubeconfig {
-            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &choice).await.map_err(headline),
-            Err(error) => Config::incluster().ok().filter(|_| !self.is_explicit()).ok_or_else(|| headline(error)),
+            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &choice).await.map_err(first_line),
+            Err(error) if self.is_explicit() => Err(first_line(error)),
+            Err(error) => Config::incluster().map_err(|_| first_line(error)),
         }
         .context("no usable kubeconfig")?;
         if self.as_user.is_some() {
@@ -67,15 +68,15 @@ impl Options {
             config.auth_info.impersonate_groups = Some(self.as_group.clone());
         }
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let mut cluster = Cluster::new(Client::try_from(config).map_err(headline).context("no usable kubeconfig")?);
+        let mut cluster = Cluster::new(Client::try_from(config).map_err(first_line).context("no usable kubeconfig")?);
         // The user's own rights decide what may be seen.
         cluster.names_other_namespaces = true;
         Ok(Connection { cluster: cluster.into(), namespace })
     }
 }
 
-/// A parser's error goes on to quote the file, which holds credentials.
-fn headline(error: impl ToString) -> anyhow::Error {
+/// Keeps an error's first line, since a parser's error goes on to quote the file, which holds credentials.
+fn first_line(error: impl ToString) -> anyhow::Error {
     anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }
 

@@ -36,12 +36,12 @@ pub fn body(page: &mut Page, facts: &[(&str, String)], status: &PullDiagnosisSta
         field(page, "Login", &login(credential));
     }
     for probe in &status.probes {
-        ladder(page, probe);
+        replay(page, probe);
     }
-    for (place, fix) in status.fixes.iter().enumerate() {
+    for (index, fix) in status.fixes.iter().enumerate() {
         page.gap();
         let tried = if fix.verified { " This was tried, and it works." } else { "" };
-        let label = if place == 0 { "Fix" } else { "Or" };
+        let label = if index == 0 { "Fix" } else { "Or" };
         page.row(INDENT, (BOLD, label), LABEL_WIDTH, (PLAIN, &format!("{}{tried}", fix.description)));
         if let Some(command) = &fix.command {
             page.command(MARGIN, command);
@@ -82,7 +82,7 @@ pub fn names(first: &[String], total: usize) -> String {
 
 fn heading(page: &mut Page, status: &PullDiagnosisStatus) {
     let is = |confidence: Confidence| status.confidence == confidence.name();
-    let place = match status.fix_in.as_str() {
+    let fix_in = match status.fix_in.as_str() {
         "Workload" => "; the fix is in the workload",
         "Registry" => "; the fix is at the registry",
         "Network" => "; the fix is in the network",
@@ -95,7 +95,7 @@ fn heading(page: &mut Page, status: &PullDiagnosisStatus) {
         (DOUBTFUL, String::new())
     } else {
         let style = if is(Confidence::Confirmed) { BAD } else { DOUBTFUL };
-        (style, format!("({}{place})", status.confidence.to_lowercase()))
+        (style, format!("({}{fix_in})", status.confidence.to_lowercase()))
     };
     page.row(0, (style, &status.cause), 0, (PLAIN, &remark));
 }
@@ -110,7 +110,7 @@ pub fn source(source: &str) -> &str {
     source.strip_prefix("File/").unwrap_or(source)
 }
 
-fn ladder(page: &mut Page, probe: &Probe) {
+fn replay(page: &mut Page, probe: &Probe) {
     let from = match probe.from.as_str() {
         "Local" => "this machine".to_owned(),
         "Cluster" => "the controller's pod".to_owned(),

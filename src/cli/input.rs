@@ -26,9 +26,33 @@ pub fn read(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
     read().with_context(|| format!("can't read {}", name(path)))
 }
 
+/// Reads UTF-8, or UTF-16 after its byte order mark. An invalid byte, as from an old code page, becomes U+FFFD.
+pub fn decode(bytes: &[u8]) -> String {
+    // Files that were joined hold more marks, and a log holds NULs after a crash. Neither means anything.
+    encoding_rs::UTF_8.decode(bytes).0.replace(['\u{feff}', '\0'], "")
+}
+
 fn stdin() -> io::Stdin {
     if io::stdin().is_terminal() {
         super::output::tell("Paste the text, then press Enter and Ctrl-D.");
     }
     io::stdin()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_encoding_gives_the_same_text() {
+        let text = "caf\u{e9} \u{1f433}\n";
+        let marked = format!("\u{feff}{text}");
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [&little, &big, marked.as_bytes(), text.as_bytes()] {
+            assert_eq!(decode(bytes), text);
+            assert_eq!(decode(&bytes.repeat(2)), text.repeat(2));
+        }
+        assert_eq!(decode(b"caf\xe9"), "caf\u{fffd}");
+    }
 }

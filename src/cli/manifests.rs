@@ -1,7 +1,6 @@
 //! Finds in manifests what bears on pulls: pod templates, Secrets and ServiceAccounts.
 
 mod documents;
-mod placement;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +11,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::documents::MAX_BYTES;
-pub use self::placement::{Node, Placement};
 use crate::api::Workload;
 use crate::cluster::Spec;
+use crate::cluster::next_pod::{Placement, Template, Unapplied};
 use crate::model::credentials::{Contents, PullSecret};
 
 /// The API versions of the built-in kinds that hold a pod's spec.
@@ -22,30 +21,13 @@ const BUILT_IN_VERSIONS: [&str; 3] = ["v1", "apps/v1", "batch/v1"];
 /// Operators take these from above the template, too.
 const INHERITED_FIELDS: [&str; 2] = ["imagePullSecrets", "serviceAccountName"];
 
-/// A namespace and a name.
-type Name = (String, String);
-
 #[derive(Debug, Default)]
 pub struct Manifests {
     /// How many Kubernetes objects of any kind were read.
     pub objects: usize,
     pub templates: Vec<Template>,
-    pub secrets: HashMap<Name, PullSecret>,
-    /// Each ServiceAccount's pull Secrets.
-    pub accounts: HashMap<Name, Vec<String>>,
-    /// Secrets that an operator will make, with the object that asks for each.
-    pub promised_secrets: HashMap<Name, String>,
+    pub unapplied: Unapplied,
     pub warnings: Vec<String>,
-}
-
-/// A pod's spec, and the object that holds it.
-#[derive(Debug)]
-pub struct Template {
-    pub file: String,
-    pub namespace: String,
-    pub workload: Workload,
-    pub spec: Spec,
-    pub placement: Placement,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -66,55 +48,68 @@ impl Manifests {
     fn add(&mut self, file: &str, object: &Value, list: Option<&Value>, default_namespace: &str) -> Result<(), Error> {
         let listed_kind = list.and_then(|list| list["kind"].as_str()?.strip_suffix("List"));
         let kind = object["kind"].as_str().or(listed_kind).unwrap_or_default();
-        if let Some(items) = object.as_array().or(object["items"].as_array().filter(|_| kind.ends_with("List"))) {
+        let items = if kind.ends_with("List") { &object["items"] } else { &Value::Null };
+        if let Some(items) = object.as_array().or(items.as_array()) {
             return items.iter().try_for_each(|item| self.add(file, item, Some(object), default_namespace));
         }
         let api_version = object["apiVersion"].as_str().or(list.and_then(|list| list["apiVersion"].as_str()));
-        let Some(api_version) = api_version.filter(|_| !kind.is_empty()) else { return Ok(()) };
+        let Some(api_version) = api_version else { return Ok(()) };
+        if kind.is_empty() {
+            return Ok(());
+        }
         self.objects += 1;
 
         let metadata = &object["metadata"];
-        let name = word(&metadata["name"]).or_else(|| word(&metadata["generateName"])).unwrap_or_default();
-        let namespace = word(&metadata["namespace"]).unwrap_or_else(|| default_namespace.to_owned());
+        let name = scalar(&metadata["name"]).or_else(|| scalar(&metadata["generateName"])).unwrap_or_default();
+        let namespace = scalar(&metadata["namespace"]).unwrap_or_else(|| default_namespace.to_owned());
         match kind {
             "Secret" if api_version == "v1" => {
-                drop(self.secrets.insert((namespace, name.clone()), secret(&name, object)))
+                self.unapplied.secrets.insert((namespace, name.clone()), secret(&name, object));
             }
             "ServiceAccount" if api_version == "v1" => {
                 let listed = object["imagePullSecrets"].as_array().into_iter().flatten();
-                self.accounts.insert((namespace, name), listed.filter_map(|secret| word(&secret["name"])).collect());
+                self.unapplied
+                    .accounts
+                    .insert((namespace, name), listed.filter_map(|secret| scalar(&secret["name"])).collect());
             }
             "CustomResourceDefinition" => {}
             // ExternalSecret, SealedSecret, VaultStaticSecret and their like.
             _ if kind.ends_with("Secret") => {
                 let target =
-                    ["/spec/target/name", "/spec/destination/name"].iter().find_map(|at| word(object.pointer(at)?));
-                self.promised_secrets
+                    ["/spec/target/name", "/spec/destination/name"].iter().find_map(|at| scalar(object.pointer(at)?));
+                self.unapplied
+                    .promised
                     .insert((namespace, target.unwrap_or_else(|| name.clone())), format!("{kind} {name}"));
             }
             _ => {
-                let is_built_in = BUILT_IN_VERSIONS.contains(&api_version);
                 let workload = Workload { api_version: api_version.to_owned(), kind: kind.to_owned(), name };
-                let mut specs = Vec::new();
-                find_specs(object, [&Value::Null; 2], &mut specs);
-                for spec in specs {
-                    let has_image = spec["containers"][0]["image"].is_string();
-                    let (spec, placement) = match read_spec(spec, is_built_in) {
-                        Ok(read) => read,
-                        Err(error) if is_built_in => {
-                            return Err(Error::Malformed(format!("{kind} {}", workload.name), error));
-                        }
-                        // It may only have looked like a pod's spec.
-                        Err(error) => {
-                            let warning =
-                                format!("{file}: not checking a pod's spec in {kind} {}: {error}", workload.name);
-                            self.warnings.extend(has_image.then_some(warning));
-                            continue;
-                        }
-                    };
-                    let (file, namespace, workload) = (file.to_owned(), namespace.clone(), workload.clone());
-                    self.templates.push(Template { file, namespace, workload, spec, placement });
+                self.add_templates(file, &namespace, &workload, object)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_templates(&mut self, file: &str, namespace: &str, workload: &Workload, object: &Value) -> Result<(), Error> {
+        let is_built_in = BUILT_IN_VERSIONS.contains(&&*workload.api_version);
+        let owner = format!("{} {}", workload.kind, workload.name);
+        let mut specs = Vec::new();
+        find_specs(object, [&Value::Null; 2], &mut specs);
+        for spec in specs {
+            let has_image = spec["containers"][0]["image"].is_string();
+            match read_spec(spec, is_built_in) {
+                Ok((spec, placement)) => self.templates.push(Template {
+                    file: file.to_owned(),
+                    namespace: namespace.to_owned(),
+                    workload: workload.clone(),
+                    spec,
+                    placement,
+                }),
+                Err(error) if is_built_in => return Err(Error::Malformed(owner, error)),
+                Err(error) if has_image => {
+                    self.warnings.push(format!("{file}: not checking a pod's spec in {owner}: {error}"));
                 }
+                // It only looked like a pod's spec.
+                Err(_) => {}
             }
         }
         Ok(())
@@ -168,8 +163,8 @@ fn read_spec(mut spec: Value, is_built_in: bool) -> serde_json::Result<(Spec, Pl
             *secret = json!({"name": secret});
         }
     }
-    if word(&spec["serviceAccountName"]).is_none() {
-        spec["serviceAccountName"] = word(&spec["serviceAccount"]).into();
+    if scalar(&spec["serviceAccountName"]).is_none() {
+        spec["serviceAccountName"] = scalar(&spec["serviceAccount"]).into();
     }
     scalars_as_text(&mut spec);
     Ok((Spec::deserialize(&spec)?, Placement::deserialize(&spec)?))
@@ -191,7 +186,7 @@ fn scalars_as_text(value: &mut Value) {
     }
 }
 
-fn word(value: &Value) -> Option<String> {
+fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
@@ -210,7 +205,7 @@ fn secret(name: &str, object: &Value) -> PullSecret {
             .as_object()
             .into_iter()
             .flatten()
-            .map(|(key, value)| (key.as_str(), word(value).unwrap_or_default()))
+            .map(|(key, value)| (key.as_str(), scalar(value).unwrap_or_default()))
     };
     let mut data = HashMap::new();
     for (key, encoded) in entries("data") {

@@ -38,7 +38,7 @@ impl Options {
     }
 }
 
-/// Colour is dropped unless the output is a terminal that wants it. A reader that has left, such as `head`, is no error.
+/// Colour is dropped unless the output is a terminal that wants it. A closed pipe, as to `head`, is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {

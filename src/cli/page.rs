@@ -1,6 +1,7 @@
 //! Lays text out for a terminal.
 
 use anstyle::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
 
 use crate::text;
 
@@ -12,8 +13,8 @@ pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 const COMMAND: Style = AnsiColor::Cyan.on_default();
 
-const NARROWEST: usize = 60;
-const WIDEST: usize = 100;
+const MIN_WIDTH: usize = 60;
+const MAX_WIDTH: usize = 100;
 
 /// Whatever it is given stays text: a stored diagnosis or a manifest can't send codes to the terminal.
 pub struct Page {
@@ -24,7 +25,7 @@ pub struct Page {
 impl Page {
     pub fn for_terminal() -> Self {
         let columns = terminal_size::terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
-        Page { width: columns.unwrap_or(WIDEST).clamp(NARROWEST, WIDEST), text: String::new() }
+        Page { width: columns.unwrap_or(MAX_WIDTH).clamp(MIN_WIDTH, MAX_WIDTH), text: String::new() }
     }
 
     pub fn into_text(self) -> String {
@@ -44,9 +45,10 @@ impl Page {
 
     /// A label in a column of `label_width`, and words that wrap beside it. Names and URLs are never cut.
     pub fn row(&mut self, indent: usize, label: (Style, &str), label_width: usize, words: (Style, &str)) {
-        let ((label_style, label), (style, words)) = (label, words);
+        let (label_style, label) = label;
+        let (style, words) = words;
         let label = label.replace(text::is_unprintable, " ");
-        let length = label.chars().count();
+        let length = label.width();
         let label_width = if length == 0 { label_width } else { label_width.max(length + 1) };
         let margin = indent + label_width;
         self.text += &format!("{:indent$}{label_style}{label}{label_style:#}", "");
@@ -71,7 +73,7 @@ fn wrap(words: &str, width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in words.split_whitespace() {
         match lines.last_mut() {
-            Some(line) if line.chars().count() + 1 + word.chars().count() <= width => line.extend([" ", word]),
+            Some(line) if line.width() + 1 + word.width() <= width => line.extend([" ", word]),
             _ => lines.push(word.to_owned()),
         }
     }
@@ -83,13 +85,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn lines_are_measured_in_columns() {
+        assert_eq!(wrap("\u{955c}\u{50cf} \u{955c}\u{50cf}", 8).len(), 2);
+        assert_eq!(wrap("e\u{301}e\u{301} ab", 5).len(), 1);
+    }
+
+    #[test]
     fn words_wrap_beside_their_label_and_commands_do_not() {
         let mut page = Page { width: 24, text: String::new() };
         page.row(2, (PLAIN, "Note"), 6, (PLAIN, "one two\x1b[2J three a-name-that-is-too-long-to-fit"));
         page.command(4, "kubectl set image deployment/web app=app:1");
         assert_eq!(
             anstream::adapter::strip_str(&page.into_text()).to_string(),
-            "  Note  one two [2J\n        three\n        a-name-that-is-too-long-to-fit\n    kubectl set image deployment/web app=app:1\n"
+            "  Note  one two [2J\n        three\n        a-name-that-is-too-long-to-fit\n    \
+             kubectl set image deployment/web app=app:1\n"
         );
     }
 }

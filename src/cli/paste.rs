@@ -1,7 +1,7 @@
 //! Finds the failed pulls in whatever people paste: a message, kubectl's output or a log.
 //!
 //! ```text
-//! bytes -> objects (JSON, YAML), or else entries (lines, unwrapped) -> sightings -> findings
+//! bytes -> objects (JSON, YAML), or else entries (lines, unwrapped) -> mentions -> findings
 //! ```
 
 mod collapse;
@@ -18,21 +18,21 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::encoding;
+use super::input;
 use crate::model::symptom::Symptom;
 use crate::text::{self, pattern};
 
 pub const MAX_BYTES: usize = 4 * 1024 * 1024;
 
-/// Longer than any valid name. One name may be copied into every sighting.
+/// Longer than any valid name. One name may be copied into every mention.
 const MAX_NAME_BYTES: usize = 600;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("the input is larger than {} MiB; keep only the part about the failing pod", MAX_BYTES >> 20)]
     TooLarge,
-    #[error(transparent)]
-    NotText(#[from] encoding::NotText),
+    #[error("the input is not text (UTF-8 or UTF-16)")]
+    NotText,
 }
 
 /// One image that fails for one cause. All its text is safe to print.
@@ -49,48 +49,53 @@ pub struct Finding {
 }
 
 /// One mention of a failure.
-struct Sighting {
+struct Mention {
     symptom: Symptom,
-    place: Place,
+    location: Location,
     missing_secrets: Vec<String>,
 }
 
 /// What the text around a message says that it is about.
 #[derive(Clone, Default)]
-struct Place {
+struct Location {
     namespace: Option<String>,
     pod: Option<String>,
     container: Option<String>,
     image: Option<String>,
 }
 
-/// The findings, the most telling first.
-pub fn findings(input: &[u8]) -> Result<Vec<Finding>, Error> {
-    if input.len() > MAX_BYTES {
+/// The findings, with those that name an image and a cause first.
+pub fn findings(bytes: &[u8]) -> Result<Vec<Finding>, Error> {
+    if bytes.len() > MAX_BYTES {
         return Err(Error::TooLarge);
     }
-    // Chat and ticket systems put no-break spaces for plain ones.
-    let text = encoding::decode(input)?.replace(['\u{a0}', '\u{202f}'], " ");
+    // Chat and ticket systems put no-break spaces for plain ones, and terminals put CR for a line's end.
+    let text = input::decode(bytes).replace(['\u{a0}', '\u{202f}'], " ").replace("\r\n", "\n").replace('\r', "\n");
     let text = without_colours(&text);
-    Ok(collapse::findings(objects::sightings(&text).unwrap_or_else(|| sightings_in_lines(&text))))
+    let findings = collapse::findings(objects::mentions(&text).unwrap_or_else(|| mentions_in_lines(&text)));
+    // "No failure was found" would be a false all-clear for a screenshot or a compressed log.
+    if findings.is_empty() && bytes.contains(&0) && text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(Error::NotText);
+    }
+    Ok(findings)
 }
 
-fn sightings_in_lines(text: &str) -> Vec<Sighting> {
+fn mentions_in_lines(text: &str) -> Vec<Mention> {
     let entries = entries::split(text);
     let mut output = kubectl::Output::default();
-    let mut sightings = Vec::new();
+    let mut mentions = Vec::new();
     let mut seen = HashSet::new();
     for entry in &entries {
-        let is_log = !output.read(entry, &mut sightings);
+        let is_log = !output.read(entry, &mut mentions);
         if is_log && (entries.len() == 1 || log::may_concern_images(entry)) && seen.insert(entry) {
-            sightings.extend(log::sightings(entry));
+            mentions.extend(log::mentions(entry));
         }
     }
     match &entries[..] {
-        [only] if sightings.is_empty() => {
-            Vec::from_iter(Symptom::of_fragment(only).map(|symptom| Place::default().saw(symptom)))
+        [only] if mentions.is_empty() => {
+            Vec::from_iter(Symptom::of_fragment(only).map(|symptom| Location::default().mention(symptom)))
         }
-        _ => sightings,
+        _ => mentions,
     }
 }
 
@@ -106,18 +111,18 @@ fn bounded(name: &str) -> String {
     text::truncate(name, MAX_NAME_BYTES).into()
 }
 
-impl Place {
-    fn saw(&self, symptom: Symptom) -> Sighting {
-        Sighting { missing_secrets: log::missing_secrets(&symptom), symptom, place: self.clone() }
+impl Location {
+    fn mention(&self, symptom: Symptom) -> Mention {
+        Mention { missing_secrets: log::missing_secrets(&symptom), symptom, location: self.clone() }
     }
 
-    fn saw_event(&self, reason: &str, message: &str) -> Option<Sighting> {
+    fn mention_in_event(&self, reason: &str, message: &str) -> Option<Mention> {
         let symptom = match reason {
             "FailedToRetrieveImagePullSecret" => Some(Symptom::parse(message)),
             _ if !log::may_concern_images(message) => None,
             // Older kubelets and other controllers pass the error on under reasons of their own.
             _ => Symptom::from_event(reason, message).or_else(|| Symptom::recognise(message)),
         };
-        symptom.map(|symptom| self.saw(symptom))
+        symptom.map(|symptom| self.mention(symptom))
     }
 }

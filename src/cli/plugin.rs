@@ -1,4 +1,4 @@
-//! `kubectl pulldoctor`: the same program under the name `kubectl-pulldoctor`, where `diagnose` goes without saying.
+//! `kubectl pulldoctor`: the same program under the name `kubectl-pulldoctor`, where `diagnose` is the default.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -34,7 +34,7 @@ pub fn adapt(command: clap::Command, mut arguments: Vec<OsString>) -> (clap::Com
     (command.after_help(examples), arguments)
 }
 
-/// The place of the first argument that is neither a flag nor a flag's value.
+/// The index of the first argument that is neither a flag nor a flag's value.
 fn first_word(command: &clap::Command, arguments: &[OsString]) -> Option<usize> {
     let flags = command.get_subcommands().flat_map(clap::Command::get_arguments);
     let with_value: Vec<String> = flags

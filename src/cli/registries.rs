@@ -10,7 +10,6 @@ use rustls::pki_types::pem::PemObject;
 
 use super::input;
 use crate::cluster::Cluster;
-use crate::encoding;
 use crate::investigate::{Investigator, Occasion};
 use crate::model::evidence::Position;
 use crate::model::reference::Reference;
@@ -43,7 +42,8 @@ impl Options {
         let prober = Prober::new(Guard { enters_loopback: true, ..Guard::default() }, roots);
         let proxy = Proxy { source: Some("this machine's environment".to_owned()), ..Proxy::from_env() };
         let mut investigator = Investigator::new(Position::Local, prober, proxy, WHOLE_RUN);
-        (investigator.cluster, investigator.plain_http) = (cluster, self.plain_http.clone());
+        investigator.cluster = cluster;
+        investigator.plain_http = self.plain_http.clone();
         Ok(investigator)
     }
 }
@@ -53,18 +53,16 @@ pub fn occasion() -> Occasion {
     Occasion { repeat_after: Some(WHOLE_RUN), ..Occasion::default() }
 }
 
-/// PEM in any encoding, also indented as in a YAML file, or one certificate in DER.
+/// The one certificate of a DER file, or all those of a PEM file.
 fn certificates(bytes: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     ensure!(bytes.len() <= MAX_CA_BYTES, "it is larger than {} MiB", MAX_CA_BYTES >> 20);
-    let is_certificate = |der: &[u8]| x509_parser::parse_x509_certificate(der).is_ok();
-    if is_certificate(bytes) {
-        return Ok(vec![bytes.to_vec().into()]);
+    let parse = |der: &[u8]| x509_parser::parse_x509_certificate(der).is_ok().then(|| der.to_vec().into());
+    // A certificate that was copied out of YAML is indented.
+    let pem = input::decode(bytes).split(['\r', '\n']).map(str::trim).collect::<Vec<_>>().join("\n");
+    let mut found = Vec::from_iter(parse(bytes));
+    for block in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+        found.push(block.ok().and_then(|der| parse(&der)).context("a certificate in it is damaged or cut short")?);
     }
-    let text = encoding::decode(bytes).unwrap_or_default();
-    let pem = text.lines().map(str::trim).collect::<Vec<_>>().join("\n");
-    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
-    let found = found.filter(|found| found.iter().all(|der| is_certificate(der)));
-    let found = found.context("a certificate in it is damaged or cut short")?;
     ensure!(!found.is_empty(), "it holds no certificate, in PEM or DER");
     Ok(found)
 }

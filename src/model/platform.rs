@@ -25,7 +25,8 @@ impl Platform {
 
     /// Whether every runtime on this platform takes an image for `offered`.
     pub fn takes(&self, offered: &Platform) -> bool {
-        let ((architecture, level), (offered_architecture, offered_level)) = (self.processor(), offered.processor());
+        let (architecture, level) = self.processor();
+        let (offered_architecture, offered_level) = offered.processor();
         self.os.eq_ignore_ascii_case(&offered.os) && architecture == offered_architecture && offered_level <= level
     }
 

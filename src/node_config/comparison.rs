@@ -58,7 +58,8 @@ impl Case {
     /// The request that arrives at our servers for an endpoint, if its scheme and certificates let one through.
     fn request(&self, route: &Route, endpoint: &Endpoint, image: &Reference) -> Option<Request> {
         let url = &endpoint.url;
-        let (host, number) = (url.host_str()?, url.port_or_known_default()?);
+        let host = url.host_str()?;
+        let number = url.port_or_known_default()?;
         if route.proxy.for_url(url).is_some() {
             return Some(Request { url: format!("proxy to {host}:{number}"), ..Request::default() });
         }

@@ -46,7 +46,8 @@ pub fn route(survey: &mut Survey, paths: &NodePaths, runtime: &Runtime) -> Route
         (Some(yaml), Ok(list)) if config.is_partial && directory.is_none() => {
             let source = yaml.registry.concerns(survey.image).then(|| yaml.file.clone());
             *list = HostList { hosts: yaml.hosts(survey.image), source, is_legacy: false };
-            (config.registry.configs, config.file) = (yaml.registry.configs, yaml.file);
+            config.registry.configs = yaml.registry.configs;
+            config.file = yaml.file;
         }
         (Some(yaml), Ok(list)) if !config.is_partial => {
             yaml.report_if_stale(survey, &main, &config.registry, &list.hosts)
@@ -63,7 +64,7 @@ pub fn route(survey: &mut Survey, paths: &NodePaths, runtime: &Runtime) -> Route
             survey.advise(Effect::Fatal, Concern::Endpoints, file, &problem, fix);
         }
     }
-    let first_root = roots.directories.first().filter(|_| !roots.is_unsplit());
+    let first_root = if roots.is_unsplit() { None } else { roots.directories.first() };
     let own =
         directory.map(|it| if it.ends_with(hosts_dir::FOR_ALL) { it.with_file_name(&survey.image.host) } else { it });
     route.report.host_dir = own.or(first_root.map(|root| root.join(&survey.image.host))).as_deref().map(shown);
@@ -99,7 +100,8 @@ fn endpoints(
     let image = survey.image;
     let file = list.source.clone().unwrap_or_else(|| config.file.clone());
     survey.bound(&file, &mut list.hosts);
-    let (mut endpoints, mut skipped) = (Vec::new(), Vec::new());
+    let mut endpoints = Vec::new();
+    let mut skipped = Vec::new();
     for (index, host) in list.hosts.iter().enumerate() {
         let (address, is_lenient) = match &host.address {
             Some(address) => (address.clone(), false),
@@ -185,7 +187,8 @@ fn connection(
 
 /// Reports settings for the image's registry in `config.toml` that have no effect.
 fn report_unused_settings(survey: &mut Survey, config: &Config, version: Version) {
-    let (image, registry) = (survey.image, &config.registry);
+    let image = survey.image;
+    let registry = &config.registry;
     for unused in config.unused.iter().filter(|it| it.registry.concerns(image) && !registry.concerns(image)) {
         let problem = format!("configures this registry {}", unused.reason);
         let fix =
@@ -208,7 +211,9 @@ fn report_unused_settings(survey: &mut Survey, config: &Config, version: Version
     let has_login =
         |key: &String| registry.configs.get(key).is_some_and(|it| it.as_ref().is_some_and(|it| it.auth.is_some()));
     let near_misses = [image.host.clone(), format!("https://{}", image.host), format!("http://{}", image.host)];
-    if let Some(key) = near_misses.iter().find(|key| has_login(key)).filter(|_| registry.auth(host).is_none()) {
+    if let Some(key) = near_misses.iter().find(|key| has_login(key))
+        && registry.auth(host).is_none()
+    {
         let problem = format!("has a login under {key}, while containerd looks for one under {host}");
         survey.advise(Effect::Ignored, Concern::Login, &config.file, &problem, RESTART);
     }

@@ -228,7 +228,8 @@ fn certs_directory(survey: &Survey, host: &str) -> Option<PathBuf> {
 }
 
 fn read_settings(survey: &mut Survey) -> (Settings, PathBuf) {
-    let (mut settings, mut insecure_file) = (Settings::default(), PathBuf::new());
+    let mut settings = Settings::default();
+    let mut insecure_file = PathBuf::new();
     let drop_ins = survey.drop_ins(Concern::Endpoints, "/etc/crio/crio.conf.d".as_ref(), "");
     for file in [PathBuf::from("/etc/crio/crio.conf")].into_iter().chain(drop_ins) {
         let Some(bytes) = survey.read_settings(&file) else { continue };

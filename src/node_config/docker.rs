@@ -46,18 +46,17 @@ pub fn route(survey: &mut Survey) -> Route {
     let image = survey.image;
     let daemon = read_daemon(survey);
     let insecure = daemon.insecure_registries.unwrap_or_default();
-    let mut mirrors = daemon.registry_mirrors.unwrap_or_default();
-    mirrors.retain(|_| image.host == "docker.io");
-    let mut places: Vec<(String, Endpoint)> = Vec::new();
+    let mirrors = if image.host == "docker.io" { daemon.registry_mirrors.unwrap_or_default() } else { Vec::new() };
+    let mut endpoints_by_host: Vec<(String, Endpoint)> = Vec::new();
     for (host, url) in mirrors.iter().filter_map(|mirror| mirror_url(mirror)) {
         let source = Some(DAEMON_JSON.to_owned());
-        places.push((host, Endpoint { mirror: true, source, ..Endpoint::new(url, &image.path) }));
+        endpoints_by_host.push((host, Endpoint { mirror: true, source, ..Endpoint::new(url, &image.path) }));
     }
-    places.extend(Endpoint::upstream(image).map(|endpoint| (image.host.clone(), endpoint)));
-    survey.bound(DAEMON_JSON.as_ref(), &mut places);
+    endpoints_by_host.extend(Endpoint::upstream(image).map(|endpoint| (image.host.clone(), endpoint)));
+    survey.bound(DAEMON_JSON.as_ref(), &mut endpoints_by_host);
 
     let mut route = Route { dialect: Dialect::PingFirst, ..Route::default() };
-    for (host, mut endpoint) in places {
+    for (host, mut endpoint) in endpoints_by_host {
         let directory = Path::new(CERTS_DIRECTORY).join(&host);
         let is_listed = host != "docker.io" && is_insecure(survey, &insecure, &host, &endpoint.url);
         if is_listed || addresses(survey, &endpoint.url).iter().any(IpAddr::is_loopback) {

@@ -13,7 +13,8 @@ use crate::model::runtime::Runtime;
 
 /// Panics only on a bug.
 pub fn parse_as_every_format(bytes: &[u8]) {
-    let (file, text) = (Path::new("/etc/file"), String::from_utf8_lossy(bytes));
+    let file = Path::new("/etc/file");
+    let text = String::from_utf8_lossy(bytes);
     let image = Reference::parse("reg.test/team/app:1").expect("it is a valid reference");
     for runtime in ["containerd://1.6.20", "containerd://2.2.7", "containerd://2.3.0-k3s1", &text].map(Runtime::parse) {
         for host in hosts_toml::parse(bytes, file, &runtime).map(|parsed| parsed.hosts).unwrap_or_default() {

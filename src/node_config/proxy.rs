@@ -93,7 +93,7 @@ pub fn of_runtime(survey: &mut Survey, environment: &Environment, kind: Kind, ro
 
 fn settings(environment: &Environment, kind: Kind, own: &Proxy) -> Proxy {
     let either_case = |name: &str| environment.get(name).or_else(|| environment.get(&name.to_lowercase()));
-    let for_containerd = |name: &str| either_case(&format!("CONTAINERD_{name}")).filter(|_| kind == Kind::K3s);
+    let for_containerd = |name: &str| if kind == Kind::K3s { either_case(&format!("CONTAINERD_{name}")) } else { None };
     let [http, https, no_proxy] =
         ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].map(|name| for_containerd(name).or_else(|| either_case(name)));
     let value = |variable: Option<&Variable>| variable.map(|variable| variable.value.clone());

@@ -15,7 +15,7 @@ const MAX_ENDPOINTS: usize = 16;
 pub struct Survey<'a> {
     pub files: &'a NodeFiles,
     pub image: &'a Reference,
-    /// The gravest first.
+    /// The most serious first.
     findings: Vec<ConfigFinding>,
     read_at_start: Vec<Edit>,
 }
@@ -26,7 +26,8 @@ impl<'a> Survey<'a> {
     }
 
     pub fn finish(self, report: &mut ConfigReport) {
-        (report.findings, report.read_at_start) = (self.findings, self.read_at_start);
+        report.findings = self.findings;
+        report.read_at_start = self.read_at_start;
     }
 
     /// Records when a path was changed, of which a running runtime knows only what it held at its start.
@@ -103,12 +104,12 @@ impl<'a> Survey<'a> {
         String::from_utf8_lossy(bytes).contains(&self.image.host)
     }
 
-    /// Cuts an overlong list of places to pull from, keeping the last, which is the registry itself.
-    pub fn bound<T>(&mut self, file: &Path, places: &mut Vec<T>) {
-        if places.len() > MAX_ENDPOINTS {
-            let problem = format!("gives {} endpoints, of which {MAX_ENDPOINTS} were replayed", places.len());
+    /// Cuts an overlong list of endpoints, keeping the last, which is the registry itself.
+    pub fn bound<T>(&mut self, file: &Path, endpoints: &mut Vec<T>) {
+        if endpoints.len() > MAX_ENDPOINTS {
+            let problem = format!("gives {} endpoints, of which {MAX_ENDPOINTS} were replayed", endpoints.len());
             self.report(Effect::Unread, Concern::Endpoints, file, &problem);
-            places.drain(MAX_ENDPOINTS - 1..places.len() - 1);
+            endpoints.drain(MAX_ENDPOINTS - 1..endpoints.len() - 1);
         }
     }
 
@@ -124,7 +125,7 @@ impl<'a> Survey<'a> {
 
 /// Whether so few nodes keep settings there that it is no finding if it isn't mounted.
 fn is_seldom_used(path: &Path) -> bool {
-    ["/run", "/usr", "/lib", "/root", "/etc/systemd/system.conf.d"].iter().any(|place| path.starts_with(place))
+    ["/run", "/usr", "/lib", "/root", "/etc/systemd/system.conf.d"].iter().any(|prefix| path.starts_with(prefix))
 }
 
 /// A path that is safe to publish. People paste keys where a file's name belongs.

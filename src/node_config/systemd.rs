@@ -168,7 +168,8 @@ impl Environment {
     fn set(&mut self, file: &Path, assignment: &str, dropped_for: Option<&'static str>) {
         let Some((name, value)) = assignment.split_once('=') else { return };
         if name.to_uppercase().ends_with("_PROXY") || ["SSL_CERT_FILE", "SSL_CERT_DIR", "HOME"].contains(&name) {
-            let (name, variable) = (name.to_owned(), Variable { value: value.to_owned(), file: file.to_owned() });
+            let name = name.to_owned();
+            let variable = Variable { value: value.to_owned(), file: file.to_owned() };
             match dropped_for {
                 Some(reason) => self.dropped.push(Dropped { name, variable, reason }),
                 None => _ = self.variables.insert(name, variable),
@@ -194,7 +195,9 @@ fn logical_lines(text: &str, joint: &str) -> Vec<String> {
 
 /// Splits at white space outside quotes, and removes quotes and backslashes.
 fn words(text: &str) -> Vec<String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), String::new(), None);
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut quote = None;
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
         match c {

@@ -32,11 +32,13 @@ const MAX_FILES_PER_ENDPOINT: usize = 32;
 
 pub fn system_roots(survey: &mut Survey, environment: &Environment) -> Option<Arc<Vec<CertificateDer<'static>>>> {
     let setting = |name| environment.get(name).map(|variable| variable.value.as_str());
-    let (mut roots, mut bundle_read) = (Vec::new(), None);
+    let mut roots = Vec::new();
+    let mut bundle_read = None;
     for bundle in setting("SSL_CERT_FILE").map_or(BUNDLES.to_vec(), |file| vec![file]) {
         match survey.files.read_list(bundle.as_ref()) {
             Ok(bytes) => {
-                (roots, bundle_read) = (certificates(&bytes), Some(Path::new(bundle)));
+                roots = certificates(&bytes);
+                bundle_read = Some(Path::new(bundle));
                 survey.record_edit(Concern::Trust, bundle.as_ref());
                 break;
             }
@@ -92,7 +94,8 @@ fn is_certificate(der: &CertificateDer) -> bool {
 }
 
 fn blocks(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    let (mut found, mut block) = (Vec::new(), None::<Vec<u8>>);
+    let mut found = Vec::new();
+    let mut block = None::<Vec<u8>>;
     for line in pem.split(|byte| *byte == b'\n') {
         match (line.trim_ascii_end(), &mut block) {
             (b"-----BEGIN CERTIFICATE-----", _) => block = Some(Vec::new()),

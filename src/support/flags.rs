@@ -6,13 +6,13 @@ use std::time::Duration;
 use ipnet::IpNet;
 use jiff::SignedDuration;
 
-const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+const MAX_DURATION: Duration = Duration::from_secs(366 * 86_400);
 
 /// Such as `90s`, `5m` or `1h30m`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
     duration
-        .filter(|duration| *duration <= LONGEST)
+        .filter(|duration| *duration <= MAX_DURATION)
         .ok_or("expected a duration of up to a year, such as 90s, 5m or 1h30m")
 }
 

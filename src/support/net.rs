@@ -6,6 +6,8 @@ use std::sync::Arc;
 use anyhow::Context;
 use rustls::crypto::CryptoProvider;
 use tokio::net::TcpListener;
+use tokio::signal::ctrl_c;
+use tokio::signal::unix::{SignalKind, signal};
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange; aws-lc-rs would add 400 C files to the build")]
 pub fn crypto() -> Arc<CryptoProvider> {
@@ -23,15 +25,10 @@ pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
 }
 
 /// Ends at SIGTERM or Ctrl-C.
-pub async fn termination() {
-    #[cfg(unix)]
-    if let Ok(mut sigterm) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
-        return tokio::select! {
-            _ = sigterm.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        };
-    }
-    if tokio::signal::ctrl_c().await.is_err() {
-        std::future::pending().await
+pub async fn termination() -> anyhow::Result<()> {
+    let mut sigterm = signal(SignalKind::terminate()).context("can't listen for SIGTERM")?;
+    tokio::select! {
+        _ = sigterm.recv() => Ok(()),
+        interrupted = ctrl_c() => interrupted.context("can't listen for Ctrl-C"),
     }
 }

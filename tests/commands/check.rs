@@ -13,7 +13,8 @@ use crate::registry::{LAYER, Registry, digest_of};
 
 #[test]
 fn the_exit_code_is_that_of_the_worst_outcome() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let [pulls, fails, unknown] =
         ["app:1.4.2", "app:v1.4.2", "down/app:1.4.2"].map(|name| format!("{registry}/{name}"));
     home.run(&format!("check {pulls}")).exits(0).says("1 image: 1 will pull.");
@@ -36,7 +37,8 @@ fn an_invalid_name_will_not_pull() {
 
 #[test]
 fn every_given_platform_must_be_there() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let check = |platforms| home.run(&format!("check {registry}/app:1.4.2 --platform {platforms}"));
     check("linux/amd64").exits(0);
     check("linux/amd64,linux/arm64").exits(1).says("PlatformMismatch").says("linux/arm64");
@@ -45,7 +47,8 @@ fn every_given_platform_must_be_there() {
 
 #[test]
 fn colour_is_for_those_who_ask_or_have_a_terminal() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let is_coloured = |variables: &[&str]| {
         let mut command = home.command(env!("CARGO_BIN_EXE_pulldoctor"), &format!("check {registry}/app:1.4.2"));
         Outcome::of(command.envs(variables.iter().map(|name| (name, "1")))).exits(0).stdout.contains('\x1b')
@@ -55,7 +58,8 @@ fn colour_is_for_those_who_ask_or_have_a_terminal() {
 
 #[test]
 fn a_ca_file_must_hold_certificates() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let certificate = rcgen::generate_simple_self_signed(["ca.test".to_owned()]).unwrap().cert;
     let check = |content: &[u8]| {
         home.write("ca.crt", content);
@@ -64,6 +68,8 @@ fn a_ca_file_must_hold_certificates() {
     let pem = certificate.pem();
     check(format!("\u{feff}  {}", pem.replace('\n', " \r\n  ")).as_bytes()).exits(0);
     check(certificate.der()).exits(0);
+    check(&Vec::from_iter(format!("\u{feff}{pem}").encode_utf16().flat_map(u16::to_le_bytes))).exits(0);
+    check(format!("{pem}{}", &pem[..200]).as_bytes()).refuses("ca.crt: a certificate in it is damaged");
     check(&pem.as_bytes()[..200]).refuses("ca.crt: a certificate in it is damaged");
     check(b"").refuses("ca.crt: it holds no certificate");
 }
@@ -72,16 +78,17 @@ fn a_ca_file_must_hold_certificates() {
 fn five_hundred_images_are_checked_four_at_a_time() {
     const LIMIT: usize = 4;
     let counts = Arc::new([0; 3].map(AtomicUsize::new));
-    let (shared, first_ones) = (counts.clone(), Arc::new(Barrier::new(LIMIT)));
+    let shared = counts.clone();
+    let first_ones = Arc::new(Barrier::new(LIMIT));
     // An image is under way from the request for its index to that for its layer.
     let registry = Registry::observed(move |path| {
         let [started, finished, most] = &*shared;
-        let place = path.ends_with("/1.4.2").then(|| started.fetch_add(1, SeqCst));
+        let index = path.ends_with("/1.4.2").then(|| started.fetch_add(1, SeqCst));
         finished.fetch_add(path.ends_with(&digest_of(LAYER)).into(), SeqCst);
         most.fetch_max(started.load(SeqCst) - finished.load(SeqCst), SeqCst);
         let first_ones = first_ones.clone();
         async move {
-            if place.is_some_and(|place| place < LIMIT) {
+            if index.is_some_and(|index| index < LIMIT) {
                 first_ones.wait().await;
             }
         }

@@ -22,7 +22,8 @@ fn working_helper() -> String {
 
 #[test]
 fn an_image_is_pulled_with_the_docker_config() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let check = || home.run(&format!("check {registry}/private/app:1.4.2"));
     check().exits(1).says("CredentialsMissing").says(&format!("docker login {registry}"));
     home.write(CONFIG, registry.docker_config("planted-mistake"));
@@ -48,7 +49,8 @@ fn a_helper_is_asked_once_for_each_registry() {
 
 #[test]
 fn a_helper_that_fails_matters_only_where_a_login_does() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let check = |name| home.run(&format!("check {registry}/{name}:1.4.2"));
     home.write(CONFIG, r#"{"credsStore": "own"}"#);
     check("private/app").exits(3).says("can't be run");
@@ -64,12 +66,15 @@ fn a_helper_that_fails_matters_only_where_a_login_does() {
 
 #[test]
 fn a_pod_gets_its_own_secrets_and_never_the_users_login() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let asked = home.write("asked", "");
     home.write(CONFIG, r#"{"credsStore": "own"}"#);
     install_helper(&home, &working_helper());
     let object = |kind, name, mut fields: serde_json::Value| {
-        (fields["apiVersion"], fields["kind"], fields["metadata"]) = (json!("v1"), json!(kind), json!({"name": name}));
+        fields["apiVersion"] = json!("v1");
+        fields["kind"] = json!(kind);
+        fields["metadata"] = json!({"name": name});
         fields.to_string()
     };
     let containers = json!([{"name": "app", "image": format!("{registry}/private/app:1.4.2")}]);
@@ -80,7 +85,8 @@ fn a_pod_gets_its_own_secrets_and_never_the_users_login() {
         object("Secret", "pull", json!({"type": kind, "stringData": {".dockerconfigjson": config}}))
     };
     let check = |objects: &[&str]| home.pipe(objects.concat(), "check -f - --no-cluster");
-    let (listing, bare) = (pod(json!([{"name": "pull"}])), pod(json!([])));
+    let listing = pod(json!([{"name": "pull"}]));
+    let bare = pod(json!([]));
     let good = secret(&registry.docker_config(PASSWORD));
 
     check(&[&listing, &good]).exits(0).says("with Secret/pull");
@@ -122,4 +128,21 @@ fn a_pod_with_more_logins_than_are_tried_is_not_said_to_fail() {
     let spec = json!({"containers": [{"image": format!("{registry}/private/app:1.4.2")}], "imagePullSecrets": listed});
     objects.push(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec}));
     home.pipe(json!(objects).to_string(), "check -f - --no-cluster").exits(3).says("with 1 not tried");
+}
+
+#[test]
+fn a_docker_config_that_is_no_text_is_not_taken_for_one_without_a_login() {
+    let home = Home::new();
+    let registry = Registry::start();
+    let check = |name| home.run(&format!("check {registry}/{name}:1.4.2"));
+    for damaged in [Vec::from_iter(0..=255), vec![0; 100]] {
+        home.write(CONFIG, damaged);
+        check("private/app").exits(3).says(".docker/config.json: it is malformed");
+        let public = check("app").exits(0);
+        assert!(public.stderr.contains(".docker/config.json: it is malformed"), "{public:?}");
+    }
+    for empty in [&b""[..], b"\xef\xbb\xbf\r\n", b"\xff\xfe\r\0\n\0"] {
+        home.write(CONFIG, empty);
+        check("private/app").exits(1).says("your Docker config has none for it");
+    }
 }

@@ -28,7 +28,8 @@ spec:
 
 #[test]
 fn every_way_to_save_a_manifest_gives_the_same_result() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let check = |input: &[u8]| home.pipe(input, "check --no-cluster -f - -o json");
     let clean = deployment(&registry);
     let expected = check(clean.as_bytes()).exits(1);
@@ -43,7 +44,10 @@ fn every_way_to_save_a_manifest_gives_the_same_result() {
     let anchored = clean.replacen(&image, &format!("<<: &app {{image: '{registry}/app:1.10'}}"), 1);
     for saved in [
         clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
         format!("\u{feff}{clean}"),
+        format!("\u{feff}---\n\u{feff}{clean}"),
+        format!("{{\"apiVersion\": \"v1\", \"kind\": \"ConfigMap\"}}\n{object}\n"),
         format!("---\n# Source: empty.yaml\n---\n\n---\n{clean}...\n---\nnull\n---"),
         clean.replace('\n', "  # why\n"),
         anchored.replace(&image, "<<: *app"),
@@ -60,7 +64,8 @@ fn every_way_to_save_a_manifest_gives_the_same_result() {
 
 #[test]
 fn a_folder_is_read_to_its_depth() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     home.write("deploy/shop/web.YML", deployment(&registry));
     home.write("deploy/values.yaml", "replicas: 2");
     home.write("deploy/README.md", "not: [yaml");
@@ -71,7 +76,8 @@ fn a_folder_is_read_to_its_depth() {
 
 #[test]
 fn a_broken_file_gets_its_name_and_line() {
-    let (home, registry) = (Home::new(), Registry::start());
+    let home = Home::new();
+    let registry = Registry::start();
     let clean = deployment(&registry);
     let check = |content: &str| {
         home.write("deploy/web.yaml", content);
@@ -80,6 +86,7 @@ fn a_broken_file_gets_its_name_and_line() {
     check(&format!("{clean}---\nkind: Pod\n  name: web\n")).refuses("line 18");
     check(&clean.replace("  name: web", "\tname: web")).refuses("line 4");
     check(&clean.replace(&format!("{registry}/log:2"), "{{ .Values.image }}")).refuses("line 15 holds a template");
+    check("\u{1f}\u{8b}\u{8}\0\u{3}");
     check("{\"kind\": \"Pod\",\n\"spec\": }}").refuses("line 2");
 }
 

@@ -30,7 +30,8 @@ impl Home {
     }
 
     pub fn command(&self, program: &str, arguments: &str) -> Command {
-        let (mut command, home) = (Command::new(program), self.0.path());
+        let mut command = Command::new(program);
+        let home = self.0.path();
         command.args(arguments.split_whitespace()).current_dir(home).env_clear();
         command.env("HOME", home).env("PATH", home.join("bin"));
         command

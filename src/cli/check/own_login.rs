@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 
+use crate::cli::input;
 use crate::model::credentials::Login;
 use crate::model::reference::Reference;
 
@@ -17,14 +18,14 @@ const HELPER_DEADLINE: Duration = Duration::from_secs(20);
 const NO_LOGIN: &str = "credentials not found";
 
 /// The error is a sentence that says why a login may exist and can't be had.
-type Found = Result<Option<Login>, String>;
+type Lookup = Result<Option<Login>, String>;
 
 /// Asks once for each registry.
 #[derive(Default)]
-pub struct OwnLogins(HashMap<String, Found>);
+pub struct OwnLogins(HashMap<String, Lookup>);
 
 impl OwnLogins {
-    pub async fn get(&mut self, image: &str) -> Found {
+    pub async fn get(&mut self, image: &str) -> Lookup {
         let Ok(image) = Reference::parse(image) else { return Ok(None) };
         if let Some(found) = self.0.get(&image.host) {
             return found.clone();
@@ -34,19 +35,23 @@ impl OwnLogins {
     }
 }
 
-async fn look_up(server: String) -> Found {
+async fn look_up(server: String) -> Lookup {
     let folder = env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let Some(path) = folder.or_else(|| Some(env::home_dir()?.join(".docker"))).map(|folder| folder.join("config.json"))
     else {
         return Ok(None);
     };
     let failure = |what: &str| Err(format!("Your login could not be read from {}: {what}.", path.display()));
-    let config = match std::fs::read(&path).map(|bytes| crate::encoding::decode(&bytes).unwrap_or_default()) {
-        Ok(config) if config.trim().is_empty() => return Ok(None),
-        Ok(config) => config,
+    let bytes = match std::fs::read(&path) {
+        Ok(bytes) => bytes,
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return failure(&error.to_string()),
     };
+    let config = input::decode(&bytes);
+    // A crash can leave a file of zeros, which is damaged and not empty.
+    if config.trim().is_empty() && !bytes.starts_with(&[0]) {
+        return Ok(None);
+    }
     let key = server.clone();
     let asked =
         tokio::task::spawn_blocking(move || docker_credential::get_credential_from_reader(config.as_bytes(), &key));

@@ -9,22 +9,12 @@ use serde::Serialize;
 use crate::api::{PullDiagnosisStatus, Workload};
 use crate::cli::describe::{self, count};
 use crate::cli::page::{BAD, DIM, DOUBTFUL, GOOD, PLAIN, Page};
+use crate::cluster::next_pod::Origin;
 use crate::model::evidence::Subject;
 use crate::model::verdict::{Confidence, Verdict};
 use crate::text;
 
 const MARK_WIDTH: usize = 12;
-
-/// Who would make the pull. It is empty for an image that was given by itself.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize)]
-pub struct Origin {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub workload: Option<Workload>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-}
 
 /// Best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -86,7 +76,7 @@ pub fn exit_code(checks: &[Check]) -> ExitCode {
 
 /// The failures come last, where a terminal or a pipeline's log ends.
 pub fn describe(page: &mut Page, checks: &[Check]) {
-    let mut groups = alike(checks);
+    let mut groups = group_equal(checks);
     groups.sort_by_key(|group| group[0].result);
     for group in &groups {
         let Check { image, result, status, .. } = group[0];
@@ -112,14 +102,15 @@ pub fn describe(page: &mut Page, checks: &[Check]) {
     page.paragraph(0, &tally(checks));
 }
 
-/// Workloads that share an image and its fate are told of once.
-fn alike(checks: &[Check]) -> Vec<Vec<&Check>> {
-    let (mut groups, mut places) = (Vec::<Vec<&Check>>::new(), HashMap::new());
+/// Workloads with the same image and the same result are described together.
+fn group_equal(checks: &[Check]) -> Vec<Vec<&Check>> {
+    let mut groups: Vec<Vec<&Check>> = Vec::new();
+    let mut indexes = HashMap::new();
     for check in checks {
         let PullDiagnosisStatus { summary, notes, fixes, .. } = &check.status;
         let fixes: Vec<_> = fixes.iter().map(|fix| (&fix.description, &fix.command)).collect();
-        let place = *places.entry((&check.image, summary, notes, fixes)).or_insert(groups.len());
-        match groups.get_mut(place) {
+        let index = *indexes.entry((&check.image, summary, notes, fixes)).or_insert(groups.len());
+        match groups.get_mut(index) {
             Some(group) => group.push(check),
             None => groups.push(vec![check]),
         }
@@ -132,11 +123,13 @@ fn tally(checks: &[Check]) -> String {
     let images = |worst: Outcome| {
         checks.iter().filter(|check| check.result >= worst).map(|check| &check.image).collect::<BTreeSet<_>>().len()
     };
-    let (all, doubtful, failing) = (images(Outcome::Pulls), images(Outcome::Unknown), images(Outcome::Fails));
+    let all = images(Outcome::Pulls);
+    let doubtful = images(Outcome::Unknown);
+    let failing = images(Outcome::Fails);
     let parts =
         [(all - doubtful, "will pull"), (failing, "won't pull"), (doubtful - failing, "can't be judged from here")];
     let parts: Vec<String> =
-        parts.iter().filter(|(number, _)| *number > 0).map(|(number, fate)| format!("{number} {fate}")).collect();
+        parts.iter().filter(|(number, _)| *number > 0).map(|(number, result)| format!("{number} {result}")).collect();
     if all == 0 {
         "There is no image to check.".to_owned()
     } else {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::encoding;
+use crate::cli::input;
 
 pub const MAX_BYTES: usize = 64 << 20;
 /// The schemas in real CustomResourceDefinitions go to about half of this.
@@ -13,8 +13,6 @@ const MAX_DEPTH: usize = 100;
 pub enum Error {
     #[error("it is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
-    #[error(transparent)]
-    NotText(#[from] encoding::NotText),
     #[error("invalid JSON: {0}")]
     Json(serde_json::Error),
     #[error("invalid YAML: {0}")]
@@ -29,17 +27,26 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Value>, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::TooLarge);
     }
-    let text = encoding::decode(bytes)?;
-    if !text.trim_start().starts_with(['{', '[']) {
-        return yaml(&text);
-    }
-    // YAML in flow style starts like JSON, and so does a template.
-    serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>().or_else(|not_json| {
-        yaml(&text).map_err(|error| if matches!(error, Error::Template(_)) { error } else { Error::Json(not_json) })
-    })
+    let text = input::decode(bytes);
+    // One JSON object after another, as jq prints them, is not YAML. kubectl reads both.
+    let as_json = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>();
+    as_json.or_else(|not_json| yaml(&text).map_err(|not_yaml| syntax_error(&text, not_json, &not_yaml)))
 }
 
-fn yaml(text: &str) -> Result<Vec<Value>, Error> {
+/// The error of the parser that got further, since that is the format that was meant.
+fn syntax_error(text: &str, not_json: serde_json::Error, not_yaml: &serde_saphyr::Error) -> Error {
+    let Some(location) = not_yaml.location() else { return Error::Yaml(not_yaml.to_string()) };
+    let line = location.line() as usize;
+    if text.lines().nth(line.saturating_sub(1)).is_some_and(|line| line.contains("{{")) {
+        Error::Template(line)
+    } else if (not_json.line(), not_json.column()) > (line, location.column() as usize) {
+        Error::Json(not_json)
+    } else {
+        Error::Yaml(not_yaml.to_string())
+    }
+}
+
+fn yaml(text: &str) -> Result<Vec<Value>, serde_saphyr::Error> {
     let options = serde_saphyr::options! {
         // The size is bounded already. The limits on what aliases expand to stay as they are.
         budget: serde_saphyr::budget! {
@@ -57,9 +64,5 @@ fn yaml(text: &str) -> Result<Vec<Value>, Error> {
         // The lines around an error may be a Secret's.
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let number = error.location().and_then(|location| usize::try_from(location.line()).ok()).unwrap_or_default();
-        let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
-        if line.contains("{{") { Error::Template(number) } else { Error::Yaml(error.to_string()) }
-    })
+    serde_saphyr::from_multiple_with_options(text, options)
 }

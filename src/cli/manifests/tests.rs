@@ -63,7 +63,7 @@ fn secrets_are_read_as_the_api_server_stores_them() {
         let text = format!(
             "{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, type: kubernetes.io/dockerconfigjson, {fields}}}"
         );
-        read(&text).secrets.remove(&("default".to_owned(), "s".to_owned())).unwrap()
+        read(&text).unapplied.secrets.remove(&("default".to_owned(), "s".to_owned())).unwrap()
     };
     let config = r#"{"auths": {"r.test": {"username": "u", "password": "p"}}}"#;
     assert_eq!(secret(&format!("data: {{.dockerconfigjson: {}}}", BASE64_STANDARD.encode(config))).entries().len(), 1);
@@ -83,6 +83,7 @@ fn a_broken_file_is_refused_by_line_without_being_quoted() {
     let broken = error("kind: Secret\nstringData:\n  password: hunter2\n other: [\n");
     assert!(broken.contains("line 4") && !broken.contains("hunter2"), "{broken}");
     assert!(error("{\n\"kind\": \"Pod\"\n\"spec\": {}}").contains("line 3"));
+    assert!(error("{\"kind\": \"Pod\"}\n{\"kind\": \"Pod\"}\n{\"kind\" 1}").contains("line 3"));
     assert!(error("kind: Pod\nspec:\n  {{- include \"x\" . }}\n  a: b\n").contains("render it first"));
     assert!(
         error("{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: {image: a}}}").contains("Pod p")

@@ -1,8 +1,8 @@
-//! Collapses repeated sightings into one finding per image and cause.
+//! Collapses repeated mentions into one finding per image and cause.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{Finding, MAX_NAME_BYTES, Sighting};
+use super::{Finding, MAX_NAME_BYTES, Mention};
 use crate::model::cause::Cause;
 use crate::model::reference::Reference;
 use crate::model::symptom::Symptom;
@@ -21,18 +21,18 @@ struct Group {
     containers: BTreeSet<String>,
 }
 
-pub fn findings(sightings: Vec<Sighting>) -> Vec<Finding> {
+pub fn findings(mentions: Vec<Mention>) -> Vec<Finding> {
     let (warnings, failures): (Vec<_>, Vec<_>) =
-        sightings.into_iter().partition(|sighting| sighting.symptom.cause == Cause::PullSecretNotFound);
+        mentions.into_iter().partition(|mention| mention.symptom.cause == Cause::PullSecretNotFound);
     let mut secrets: HashMap<PodName, BTreeSet<String>> = HashMap::new();
     for warning in &warnings {
-        secrets.entry(clean(&warning.place.pod)).or_default().extend(warning.missing_secrets.iter().cloned());
+        secrets.entry(clean(&warning.location.pod)).or_default().extend(warning.missing_secrets.iter().cloned());
     }
     let mut groups = group(failures);
 
     // A warning whose pod shows no failure is all that is known about that pod.
     let failing: HashSet<PodName> = groups.iter().flat_map(|group| group.pods.iter().cloned()).collect();
-    let lone = warnings.into_iter().filter(|warning| !failing.contains(&clean(&warning.place.pod)));
+    let lone = warnings.into_iter().filter(|warning| !failing.contains(&clean(&warning.location.pod)));
     groups.extend(group(lone.collect()));
     groups.sort_by_key(|group| match group.symptom.cause {
         Cause::Unknown => 3,
@@ -42,28 +42,34 @@ pub fn findings(sightings: Vec<Sighting>) -> Vec<Finding> {
     groups.into_iter().map(|group| group.into_finding(&secrets)).collect()
 }
 
-fn group(mut sightings: Vec<Sighting>) -> Vec<Group> {
-    for Sighting { symptom, place, .. } in &mut sightings {
+fn group(mut mentions: Vec<Mention>) -> Vec<Group> {
+    for Mention { symptom, location, .. } in &mut mentions {
         // With an image volume, the message names another image than the container's.
         let is_same = |own: &String| symptom.image.as_deref().is_none_or(|named| canonical(named) == canonical(own));
-        place.image = clean(&place.image).filter(is_same).or_else(|| symptom.image.clone());
+        location.image = clean(&location.image).filter(is_same).or_else(|| symptom.image.clone());
     }
     // Those that say most come first, so that the others find a group to join.
-    sightings.sort_by_key(|Sighting { symptom, place, .. }| {
-        (place.image.is_none(), symptom.cause == Cause::Unknown, symptom.text.is_empty())
+    mentions.sort_by_key(|Mention { symptom, location, .. }| {
+        (location.image.is_none(), symptom.cause == Cause::Unknown, symptom.text.is_empty())
     });
     let mut groups: Vec<Group> = Vec::new();
     let mut index: HashMap<Key, usize> = HashMap::new();
-    for Sighting { symptom, place, .. } in sightings {
-        let (cause, pod) = (symptom.cause, clean(&place.pod));
-        let image = place.image.as_deref().map(canonical);
+    for Mention { symptom, location, .. } in mentions {
+        let cause = symptom.cause;
+        let pod = clean(&location.pod);
+        let image = location.image.as_deref().map(canonical);
         let known = Some(cause).filter(|cause| *cause != Cause::Unknown);
         let own_key = image.clone().map_or(Key::Pod(pod.clone(), known), |image| Key::Image(image, known));
         let found = index.get(&own_key).or_else(|| image.is_none().then(|| index.get(&Key::NoImage(cause))).flatten());
         let at = found.copied().unwrap_or(groups.len());
         if at == groups.len() {
-            let (namespaces, pods, containers) = Default::default();
-            groups.push(Group { image: place.image.clone(), symptom, namespaces, pods, containers });
+            groups.push(Group {
+                image: location.image.clone(),
+                symptom,
+                namespaces: BTreeSet::new(),
+                pods: BTreeSet::new(),
+                containers: BTreeSet::new(),
+            });
         }
         let group = &mut groups[at];
         if group.image.is_none() {
@@ -77,19 +83,19 @@ fn group(mut sightings: Vec<Sighting>) -> Vec<Group> {
         }
         // "Error: ErrImagePull" may be about another of the pod's containers.
         if image.is_some() == group.image.is_some() {
-            group.containers.extend(clean(&place.container));
+            group.containers.extend(clean(&location.container));
         }
         // Kubelet names the image as the pod does, and the runtime spells it out.
-        if place.image.as_ref().zip(group.image.as_ref()).is_some_and(|(new, old)| new.len() < old.len()) {
-            group.image = place.image;
+        if location.image.as_ref().zip(group.image.as_ref()).is_some_and(|(new, old)| new.len() < old.len()) {
+            group.image = location.image;
         }
-        group.namespaces.extend(clean(&place.namespace));
+        group.namespaces.extend(clean(&location.namespace));
         group.pods.insert(pod);
     }
     groups
 }
 
-/// How a sighting finds its group. A cause of `None` stands for any, and so does a pod of `None`.
+/// How a mention finds its group. A cause of `None` stands for any, and so does a pod of `None`.
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Image(String, Option<Cause>),
@@ -114,7 +120,7 @@ impl Group {
             image: self.image,
             symptom: self.symptom,
             missing_secrets: missing.into_iter().take(MAX_SECRETS).cloned().collect(),
-            namespace: self.namespaces.pop_first().filter(|_| self.namespaces.is_empty()),
+            namespace: if self.namespaces.len() == 1 { self.namespaces.pop_first() } else { None },
             pods: self.pods.into_iter().flatten().collect(),
             containers: self.containers.into_iter().collect(),
         }

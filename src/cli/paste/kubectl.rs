@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::entries::{AGE, EVENT};
-use super::{Place, Sighting, bounded};
+use super::{Location, Mention, bounded};
 use crate::model::symptom::Symptom;
 use crate::text::pattern;
 
@@ -13,7 +13,7 @@ use crate::text::pattern;
 #[derive(Default)]
 pub struct Output {
     /// The pod and container being described.
-    place: Place,
+    location: Location,
     /// Between a description's name and its events, text is the pod's own and reports nothing.
     in_description: bool,
     waiting: bool,
@@ -24,49 +24,50 @@ pub struct Output {
 
 impl Output {
     /// Whether the entry was kubectl's.
-    pub fn read(&mut self, entry: &str, sightings: &mut Vec<Sighting>) -> bool {
+    pub fn read(&mut self, entry: &str, mentions: &mut Vec<Mention>) -> bool {
         let reason = self.reason.take();
         let has_namespace = entry.trim_start().starts_with("NAMESPACE ");
         if has_namespace || entry.starts_with("NAME ") || entry.starts_with("LAST SEEN") {
             *self = Output { has_namespace_column: has_namespace, ..Output::default() };
         }
-        if let Some(sighting) = pod_row(entry) {
-            sightings.push(sighting);
+        if let Some(mention) = pod_row(entry) {
+            mentions.push(mention);
             // A message pasted right below the row reads as its continuation.
             return !entry.contains(": ");
         }
-        self.field(entry, reason, sightings)
-            || self.event_row(entry, sightings)
+        self.field(entry, reason, mentions)
+            || self.event_row(entry, mentions)
             || (self.in_description && entry.starts_with([' ', '\t']))
     }
 
-    fn field(&mut self, entry: &str, reason: Option<String>, sightings: &mut Vec<Sighting>) -> bool {
+    fn field(&mut self, entry: &str, reason: Option<String>, mentions: &mut Vec<Mention>) -> bool {
         let Some((key, value)) = entry.split_once(':').map(|(key, value)| (key, value.trim())) else { return false };
         let word = || value.split_whitespace().next().map(bounded);
         match (key, key.trim_start()) {
             ("Name", _) => {
-                *self = Output { place: Place { pod: word(), ..Place::default() }, ..Output::default() };
+                *self = Output { location: Location { pod: word(), ..Location::default() }, ..Output::default() };
             }
-            ("Namespace", _) => self.place.namespace = word(),
+            ("Namespace", _) => self.location.namespace = word(),
             ("Containers" | "Init Containers" | "Ephemeral Containers", _) => self.in_description = true,
             ("Events", _) => {
                 self.in_description = false;
-                (self.place.container, self.place.image) = (None, None);
+                self.location.container = None;
+                self.location.image = None;
                 return value.is_empty();
             }
-            (_, "Image") => self.place.image = Some(bounded(value)),
+            (_, "Image") => self.location.image = Some(bounded(value)),
             (_, "State" | "Last State") => self.waiting = value.starts_with("Waiting"),
             (_, "Reason") if self.waiting => {
                 let symptom = Symptom::from_waiting(value, "");
                 self.reason = symptom.is_some().then(|| value.into());
-                sightings.extend(symptom.map(|symptom| self.place.saw(symptom)));
+                mentions.extend(symptom.map(|symptom| self.location.mention(symptom)));
             }
             (_, "Message") if let Some(reason) = reason => {
-                sightings.pop();
-                sightings.extend(Symptom::from_waiting(&reason, value).map(|symptom| self.place.saw(symptom)));
+                mentions.pop();
+                mentions.extend(Symptom::from_waiting(&reason, value).map(|symptom| self.location.mention(symptom)));
             }
             (_, name) if self.in_description && value.is_empty() && key.len() == name.len() + 2 => {
-                self.place.container = Some(bounded(name));
+                self.location.container = Some(bounded(name));
             }
             _ => return false,
         }
@@ -74,7 +75,7 @@ impl Output {
         !value.contains("Reason: ")
     }
 
-    fn event_row(&self, entry: &str, sightings: &mut Vec<Sighting>) -> bool {
+    fn event_row(&self, entry: &str, mentions: &mut Vec<Mention>) -> bool {
         static ROW: LazyLock<Regex> = LazyLock::new(|| pattern(EVENT));
         static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"^ *([a-z0-9-]+) +{AGE} ")));
         static COLUMNS: LazyLock<Regex> = LazyLock::new(|| {
@@ -87,25 +88,26 @@ impl Output {
         let rest = &entry[row.get_match().end()..];
         let Some(columns) = COLUMNS.captures(rest) else { return false };
         let column = |name| columns.name(name).map(|value| value.as_str().to_owned());
-        let namespace = NAMESPACE.captures(entry).filter(|_| self.has_namespace_column).map(|found| found[1].into());
-        let place = Place {
-            namespace: namespace.or_else(|| self.place.namespace.clone()),
-            pod: column("pod").or_else(|| self.place.pod.clone()),
+        let namespace =
+            if self.has_namespace_column { NAMESPACE.captures(entry).map(|found| found[1].into()) } else { None };
+        let location = Location {
+            namespace: namespace.or_else(|| self.location.namespace.clone()),
+            pod: column("pod").or_else(|| self.location.pod.clone()),
             container: column("container"),
             image: None,
         };
         // The wide table has more columns after the message.
         let message = rest[columns.get_match().end()..].trim_end();
         let message = WIDE_TAIL.find(message).map_or(message, |tail| &message[..tail.start()]);
-        let sighting = place.saw_event(&row[1], message);
+        let mention = location.mention_in_event(&row[1], message);
         // A log's "Warning Something ..." is no row.
-        let is_row = sighting.is_some() || !columns[0].trim().is_empty();
-        sightings.extend(sighting);
+        let is_row = mention.is_some() || !columns[0].trim().is_empty();
+        mentions.extend(mention);
         is_row
     }
 }
 
-fn pod_row(entry: &str) -> Option<Sighting> {
+fn pod_row(entry: &str) -> Option<Mention> {
     static ROW: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
             r"^ *(?:([a-z0-9-]+) +)?(?:pod/)?([a-z0-9.-]+) +[0-9]+/[0-9]+ +(?:Init:)?([A-Z][A-Za-z]+|[^ ]+(?: [^ ]+)*) ",
@@ -114,5 +116,5 @@ fn pod_row(entry: &str) -> Option<Sighting> {
     let row = ROW.captures(entry)?;
     let symptom = Symptom::from_waiting(&row[3], "")?;
     let namespace = row.get(1).map(|namespace| namespace.as_str().into());
-    Some(Place { namespace, pod: Some(row[2].into()), ..Place::default() }.saw(symptom))
+    Some(Location { namespace, pod: Some(row[2].into()), ..Location::default() }.mention(symptom))
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::{Place, Sighting, bounded};
+use super::{Location, Mention, bounded};
 use crate::model::cause::Cause;
 use crate::model::symptom::Symptom;
 use crate::text::pattern;
@@ -19,7 +19,7 @@ pub fn may_concern_images(entry: &str) -> bool {
     TERM.is_match(entry)
 }
 
-pub fn sightings(entry: &str) -> Vec<Sighting> {
+pub fn mentions(entry: &str) -> Vec<Mention> {
     // Kubelet reports all of a pod's containers in one entry, each with its waiting reason.
     static CONTAINER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -39,19 +39,19 @@ pub fn sightings(entry: &str) -> Vec<Sighting> {
         let message = &error[found.get_match().end()..end];
         let message = unquote(message).unwrap_or_else(|| message.into());
         let symptom = Symptom::from_waiting(either("reason", "failure")?, &message)?;
-        Some(Place { container: either("name", "started").map(Into::into), ..pod.clone() }.saw(symptom))
+        Some(Location { container: either("name", "started").map(Into::into), ..pod.clone() }.mention(symptom))
     };
     containers.iter().zip(ends).filter_map(read).collect()
 }
 
-fn message(entry: &str, error: &str) -> Option<Sighting> {
+fn message(entry: &str, error: &str) -> Option<Mention> {
     let whole = Symptom::recognise(entry)?;
-    let place = Place { image: whole.image.clone(), ..pod(entry) };
+    let location = Location { image: whole.image.clone(), ..pod(entry) };
     let inner = Symptom { sandbox: whole.sandbox, ..Symptom::parse(from_first_wrapper(error)) };
     // Sometimes the words around the error say what failed, and the error only says how.
     let is_outer = matches!(whole.cause, Cause::PullSecretNotFound | Cause::CredentialProviderFailed);
     let is_enough = inner.cause == whole.cause || (inner.cause != Cause::Unknown && !is_outer);
-    Some(place.saw(if is_enough { inner } else { whole }))
+    Some(location.mention(if is_enough { inner } else { whole }))
 }
 
 /// The Secrets that kubelet's warning names, in its event or its log.
@@ -64,9 +64,10 @@ pub fn missing_secrets(symptom: &Symptom) -> Vec<String> {
     names.split([',', ' ']).filter(|name| !name.is_empty()).map(Into::into).collect()
 }
 
-fn pod(entry: &str) -> Place {
+fn pod(entry: &str) -> Location {
     static POD: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        let (namespace, pod) = ("(?<namespace>[a-z0-9-]+)", "(?<pod>[a-z0-9.-]+)");
+        let namespace = "(?<namespace>[a-z0-9-]+)";
+        let pod = "(?<pod>[a-z0-9.-]+)";
         [
             format!(r#"(?:pod=\\*"|pull secret [^ ]+ for ){namespace}/{pod}"#),
             format!(r#"[ "]{pod}_{namespace}\([0-9a-f-]+\)"#),
@@ -76,7 +77,7 @@ fn pod(entry: &str) -> Place {
     });
     let found = POD.iter().find_map(|form| form.captures(entry));
     let part = |name: &str| found.as_ref().map(|found| bounded(&found[name]));
-    Place { namespace: part("namespace"), pod: part("pod"), ..Place::default() }
+    Location { namespace: part("namespace"), pod: part("pod"), ..Location::default() }
 }
 
 /// The quoted error of a structured log, or of an object that was cut and no longer parses.

@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use super::{Place, Sighting, bounded};
+use super::{Location, Mention, bounded};
 use crate::model::symptom::Symptom;
 
 /// `None` unless the text parses and holds a pod or an event.
-pub fn sightings(text: &str) -> Option<Vec<Sighting>> {
+pub fn mentions(text: &str) -> Option<Vec<Mention>> {
     let mut reader = Reader::default();
     for document in documents(&without_frame(text))? {
-        reader.read(&document, &Place::default());
+        reader.read(&document, &Location::default());
     }
-    reader.knew_an_object.then_some(reader.sightings)
+    reader.knew_an_object.then_some(reader.mentions)
 }
 
 /// People paste the command with its output, and both inside a Markdown fence.
@@ -32,34 +32,36 @@ fn documents(text: &str) -> Option<Vec<Value>> {
 
 #[derive(Default)]
 struct Reader {
-    sightings: Vec<Sighting>,
+    mentions: Vec<Mention>,
     knew_an_object: bool,
 }
 
 impl Reader {
-    fn read(&mut self, value: &Value, outer: &Place) {
+    fn read(&mut self, value: &Value, outer: &Location) {
         let text = |pointer| value.pointer(pointer).and_then(Value::as_str);
         let name = |pointer| text(pointer).map(bounded);
         if let Some(object) = value.get("involvedObject").or(value.get("regarding")) {
             self.knew_an_object = true;
             let field = |key: &str| object[key].as_str();
             let container = field("fieldPath").and_then(|path| path.split(['{', '}']).nth(1));
-            let place = Place {
+            let is_pod = field("kind").is_none_or(|kind| kind == "Pod");
+            let location = Location {
                 namespace: field("namespace").map(Into::into),
-                pod: field("name").filter(|_| field("kind").is_none_or(|kind| kind == "Pod")).map(Into::into),
+                pod: if is_pod { field("name").map(Into::into) } else { None },
                 container: container.map(Into::into),
                 image: None,
             };
             let message = text("/message").or(text("/note")).unwrap_or_default();
-            self.sightings.extend(place.saw_event(text("/reason").unwrap_or_default(), message));
+            self.mentions.extend(location.mention_in_event(text("/reason").unwrap_or_default(), message));
         } else if let Some(waiting) = value.pointer("/state/waiting").or(value.get("waiting")) {
             self.knew_an_object = true;
-            let place = Place { container: name("/name"), image: name("/image"), ..outer.clone() };
+            let location = Location { container: name("/name"), image: name("/image"), ..outer.clone() };
             let [reason, message] = ["reason", "message"].map(|key| waiting[key].as_str().unwrap_or_default());
-            self.sightings.extend(Symptom::from_waiting(reason, message).map(|symptom| place.saw(symptom)));
+            self.mentions.extend(Symptom::from_waiting(reason, message).map(|symptom| location.mention(symptom)));
         } else if text("/kind") == Some("Pod") {
             self.knew_an_object = true;
-            let pod = Place { namespace: name("/metadata/namespace"), pod: name("/metadata/name"), ..Place::default() };
+            let pod =
+                Location { namespace: name("/metadata/namespace"), pod: name("/metadata/name"), ..Location::default() };
             self.read(&value["status"], &pod);
         } else if let Some(fields) = value.as_object() {
             fields.values().for_each(|field| self.read(field, outer));

@@ -67,6 +67,7 @@ fn damage_from_pasting_changes_nothing() {
     for text in [DESCRIBE, EVENTS, KUBELET_LOG, POD_YAML] {
         let utf16: Vec<u8> = text.replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(summaries(utf16), WEB);
+        assert_eq!(summaries(text.replace('\n', "\r")), WEB);
         assert_eq!(summaries(text.replace("pull", "\x1b[01;31m\x1b[Kpull\x1b[m\x1b[K")), WEB);
         assert_eq!(summaries(format!("$ kubectl get pod web -o yaml\n```\n{text}```\n")), WEB);
         assert_eq!(summaries(text.repeat(20)), WEB);
@@ -153,7 +154,8 @@ fn other_failures_give_nothing() {
 #[test]
 fn what_is_too_large_or_no_text_is_refused() {
     assert_eq!(findings(&vec![b' '; MAX_BYTES + 1]), Err(Error::TooLarge));
-    assert_eq!(findings(&[0; 100]), Err(encoding::NotText.into()));
+    assert_eq!(findings(&Vec::from_iter(0..=255)), Err(Error::NotText));
+    assert_eq!(findings(b"all is well in the caf\xe9"), Ok(Vec::new()));
 }
 
 proptest! {

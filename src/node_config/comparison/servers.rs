@@ -99,10 +99,12 @@ impl Servers {
         for (number, kind) in PORTS {
             for address in [ADDRESS, "127.0.0.1"].into_iter().chain((number == 80).then_some(ADDRESS_WITHOUT_TLS)) {
                 let listener = TcpListener::bind((address, number)).unwrap();
-                let (servers, tls) = (servers.clone(), tls_config(kind));
+                let servers = servers.clone();
+                let tls = tls_config(kind);
                 std::thread::spawn(move || {
                     for stream in listener.incoming().flatten() {
-                        let (servers, tls) = (servers.clone(), tls.clone());
+                        let servers = servers.clone();
+                        let tls = tls.clone();
                         // A failed handshake is a result, which shows as a missing request.
                         std::thread::spawn(move || servers.serve(stream, kind, tls));
                     }

@@ -64,7 +64,8 @@ impl Layer {
 }
 
 pub fn read(survey: &mut Survey, main: &Path, version: Version) -> Config {
-    let (mut layers, mut is_partial) = (Vec::new(), false);
+    let mut layers = Vec::new();
+    let mut is_partial = false;
     let mut seen = Vec::new();
     let mut pending = VecDeque::from([main.to_owned()]);
     while let Some(file) = pending.pop_front() {

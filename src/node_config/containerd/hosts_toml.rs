@@ -98,7 +98,7 @@ impl<'a> Settings<'a> {
             host.address = Some(address);
         }
 
-        let capabilities = self.get("capabilities", |value| strings(value).filter(|_| value.is_array()))?;
+        let capabilities = self.get("capabilities", |value| if value.is_array() { strings(value) } else { None })?;
         let capabilities: Vec<String> = capabilities.into_iter().flatten().map(str::to_lowercase).collect();
         let is_known = |name: &String| {
             matches!(name.as_str(), "pull" | "resolve" | "push") || (name == "referrers" && version >= Version(2, 2, 0))
@@ -107,7 +107,8 @@ impl<'a> Settings<'a> {
             return Err(Invalid::new("has a capability that this containerd doesn't know"));
         }
         let lacks = |name: &str| !capabilities.is_empty() && capabilities.iter().all(|it| it != name);
-        (host.without_pull, host.without_resolve) = (lacks("pull"), lacks("resolve"));
+        host.without_pull = lacks("pull");
+        host.without_resolve = lacks("resolve");
 
         host.tls.cas = self.get("ca", strings)?.into_iter().flatten().map(|file| directory.join(file)).collect();
         host.tls.clients = self.get("client", |value| client_pairs(value, directory))?.unwrap_or_default();

@@ -19,7 +19,8 @@ const RESTART: &str = "Restart k3s or RKE2 on the node.";
 
 /// containerd's configuration and the `registries.yaml` that it is made from, if any.
 pub fn locate(survey: &Survey, paths: &NodePaths, kind: Kind) -> (PathBuf, Option<PathBuf>) {
-    let (mut config, mut yaml) = (paths.containerd_config.clone(), paths.registries_yaml.clone());
+    let mut config = paths.containerd_config.clone();
+    let mut yaml = paths.registries_yaml.clone();
     if kind == Kind::K3s {
         let is_rke2 = config.starts_with("/var/lib/rancher/rke2") || survey.files.exists("/etc/rancher/rke2".as_ref());
         let name = if is_rke2 { "rke2" } else { "k3s" };
@@ -51,7 +52,7 @@ impl RegistriesYaml {
 
     /// The hosts that the generated files would give.
     pub fn hosts(&self, image: &Reference) -> Vec<Host> {
-        let mirror = self.registry.mirror(&image.host).flatten();
+        let mirror = self.registry.mirror(&image.host);
         let with_tls = |host: Host, name: &str| match self.registry.tls(name).or_else(|| self.registry.tls("*")) {
             Some(tls) => tls.applied_to(host),
             None => host,

@@ -62,9 +62,9 @@ impl Registry {
         !(self.mirrors.is_empty() && self.configs.is_empty() && self.auths.is_empty())
     }
 
-    /// The entry for a registry, or else the one for all. An entry without endpoints gives `Some(None)`.
-    pub fn mirror(&self, host: &str) -> Option<Option<&Mirror>> {
-        self.mirrors.get(host).or_else(|| self.mirrors.get("*")).map(Option::as_ref)
+    /// The entry for a registry, or else the one for all. An empty entry gives `None`, and still hides the one for all.
+    pub fn mirror(&self, host: &str) -> Option<&Mirror> {
+        self.mirrors.get(host).or_else(|| self.mirrors.get("*"))?.as_ref()
     }
 
     pub fn tls(&self, host: &str) -> Option<&Tls> {
@@ -80,14 +80,15 @@ impl Registry {
     /// Whether it has mirrors, TLS settings or a login for the image's registry.
     pub fn concerns(&self, image: &Reference) -> bool {
         let host = image.api_host();
-        self.mirror(&image.host).is_some() || self.tls(host).is_some() || self.auth(host).is_some()
+        let has_entry = self.mirrors.contains_key(&image.host) || self.mirrors.contains_key("*");
+        has_entry || self.tls(host).is_some() || self.auth(host).is_some()
     }
 
     /// The hosts that are asked when there is no `config_path`.
     pub fn legacy_hosts(&self, image: &Reference, reads_tls: bool) -> Result<Vec<Host>, Invalid> {
         let scheme = |host: &str| if is_loopback_host(host) { "http" } else { "https" };
         let mut addresses = Vec::new();
-        for endpoint in self.mirror(&image.host).flatten().iter().flat_map(|mirror| &mirror.endpoint) {
+        for endpoint in self.mirror(&image.host).iter().flat_map(|mirror| &mirror.endpoint) {
             let prefix = format!("{}://", scheme(endpoint.split('/').next().unwrap_or_default()));
             let mut address =
                 Address::parse(&format!("{}{endpoint}", if endpoint.contains("://") { "" } else { &prefix }))?;
@@ -99,7 +100,8 @@ impl Registry {
         if addresses.iter().all(|address| address.host != image.host) {
             addresses.push(Address::new(scheme(&image.host), image.api_host()));
         }
-        let with_tls = |address: Address| match self.tls(&address.host).filter(|_| reads_tls) {
+        let with_tls = |address: Address| match self.tls(&address.host) {
+            _ if !reads_tls => Ok(Host::at(address)),
             Some(tls) if tls.cert_file.is_empty() != tls.key_file.is_empty() => {
                 Err(Invalid::new("sets only one of cert_file and key_file"))
             }

@@ -125,9 +125,11 @@ fn no_file_takes_more_than_half_of_the_agents_memory_limit() {
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     };
     let lines = |count, line: &dyn Fn(usize) -> String| (0..count).map(line).collect::<String>();
-    let (long, bundle) = ("x".repeat(100_000), certificate().0.repeat(3000));
+    let long = "x".repeat(100_000);
+    let bundle = certificate().0.repeat(3000);
     let many_cas = lines(16, &|n| format!("[host.m{n}]\nca = [{}]\n", "'/etc/bundle',".repeat(32)));
-    let (yaml, imported) = ("/etc/rancher/k3s/registries.yaml", "/etc/containerd/more.toml");
+    let yaml = "/etc/rancher/k3s/registries.yaml";
+    let imported = "/etc/containerd/more.toml";
     reports(&full_node());
     let before = peak();
     for (what, path, content) in [

@@ -82,7 +82,8 @@ fn rke2_has_a_proxy_for_containerd_alone() {
 fn kubelet_uses_the_first_file_that_decodes() {
     let sources =
         |node: &Node| -> Vec<_> { node.route(CONTAINERD).kubelet_logins.into_iter().map(|it| it.source).collect() };
-    let (own, auths) = ("/var/lib/kubelet/config.json", r#"{"auths": {"reg.test": {"auth": "YTpi"}}}"#);
+    let own = "/var/lib/kubelet/config.json";
+    let auths = r#"{"auths": {"reg.test": {"auth": "YTpi"}}}"#;
     let node = Node::new().file("/root/.docker/config.json", auths).file(own, &auths[..30]);
     assert_finding(&node.route(CONTAINERD), Effect::Ignored, own, "kubelet ignores it");
     assert_eq!(sources(&node), [""; 0]);

@@ -10,7 +10,7 @@ use crate::model::platform::Platform;
 const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
 const ARCHITECTURE_LABELS: [&str; 2] = ["kubernetes.io/arch", "beta.kubernetes.io/arch"];
 /// These come and go with a node's state, so they keep no pod off it for good.
-const PASSING_TAINTS: &str = "node.kubernetes.io/";
+const TRANSIENT_TAINTS: &str = "node.kubernetes.io/";
 
 /// The fields of a pod's spec that choose its node.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -66,8 +66,8 @@ struct NodeSpec {
 impl Placement {
     /// The platforms of the nodes that would take the pod. If none would, the one that its selector names.
     pub fn platforms(&self, nodes: &[Node]) -> Vec<Platform> {
-        let takers = nodes.iter().filter(|node| self.fits(node));
-        let platforms: BTreeSet<Platform> = takers.filter_map(|node| platform(&node.metadata.labels)).collect();
+        let candidates = nodes.iter().filter(|node| self.fits(node));
+        let platforms: BTreeSet<Platform> = candidates.filter_map(|node| platform(&node.metadata.labels)).collect();
         if platforms.is_empty() { Vec::from_iter(platform(&self.node_selector)) } else { Vec::from_iter(platforms) }
     }
 
@@ -81,7 +81,7 @@ impl Placement {
             self.node_selector.iter().all(|(key, wanted)| label(key).is_none_or(|value| value == wanted))
                 && self.any_term(|term| {
                     let mut rules = term.match_expressions.iter().flatten();
-                    rules.all(|rule| label(&rule.key).is_none_or(|value| holds(rule, Some(value))))
+                    rules.all(|rule| label(&rule.key).is_none_or(|value| is_satisfied(rule, Some(value))))
                 })
         };
         let allowed: Vec<Platform> = given.iter().filter(allows).cloned().collect();
@@ -93,7 +93,7 @@ impl Placement {
         if let Some(chosen) = self.node_name.as_ref().filter(|chosen| !chosen.is_empty()) {
             return chosen == name;
         }
-        let repels = |taint: &Taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with(PASSING_TAINTS);
+        let repels = |taint: &Taint| taint.effect != "PreferNoSchedule" && !taint.key.starts_with(TRANSIENT_TAINTS);
         self.node_selector.iter().all(|(key, wanted)| labels.get(key) == Some(wanted))
             && node
                 .spec
@@ -101,8 +101,8 @@ impl Placement {
                 .iter()
                 .all(|taint| !repels(taint) || self.tolerations.iter().any(|own| own.covers(taint)))
             && self.any_term(|term| {
-                term.match_expressions.iter().flatten().all(|rule| holds(rule, labels.get(&rule.key)))
-                    && term.match_fields.iter().flatten().all(|rule| holds(rule, Some(name)))
+                term.match_expressions.iter().flatten().all(|rule| is_satisfied(rule, labels.get(&rule.key)))
+                    && term.match_fields.iter().flatten().all(|rule| is_satisfied(rule, Some(name)))
             })
     }
 
@@ -120,7 +120,7 @@ impl Toleration {
     }
 }
 
-fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+fn is_satisfied(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
     let values = rule.values.as_deref().unwrap_or_default();
     let number = |text: Option<&String>| text?.parse::<i64>().ok();
     let numbers = number(value).zip(number(values.first()));
@@ -152,7 +152,8 @@ mod tests {
 
     fn requiring(key: &str, operator: &str, value: &str) -> Value {
         let terms = json!([{"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}]);
-        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+        json!({"affinity": {"nodeAffinity": required}})
     }
 
     #[test]

@@ -1,0 +1,195 @@
+//! The pulls that a workload's next pod would make, with the Secrets and the platforms that it would get.
+
+mod placement;
+mod secrets;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Resource;
+use kube::api::ListParams;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::placement::{Node, Placement};
+pub use self::secrets::{Secrets, Unapplied};
+use crate::api::Workload;
+use crate::cluster::{Cluster, Pod, Spec, visit};
+use crate::model::evidence::{Evidence, Subject};
+use crate::model::platform::Platform;
+
+const CONCURRENT_READS: usize = 16;
+
+/// A pod's spec in a manifest, and the object that holds it.
+#[derive(Debug)]
+pub struct Template {
+    pub file: String,
+    pub namespace: String,
+    pub workload: Workload,
+    pub spec: Spec,
+    pub placement: Placement,
+}
+
+/// Who would make the pull. It is empty for an image that was given by itself.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Origin {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Workload>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+/// What a pod's platforms are chosen from.
+pub enum Platforms {
+    Given(Vec<Platform>),
+    OfNodes(Vec<Node>),
+}
+
+/// The pulls of the workloads that run now.
+pub struct Running {
+    pub pulls: Vec<(Origin, Evidence)>,
+    /// The names of pods that were left out, because their spec could not be read.
+    pub unreadable_pods: Vec<String>,
+}
+
+pub struct NextPods<'a> {
+    pub secrets: Secrets<'a>,
+    pub platforms: Platforms,
+}
+
+impl Platforms {
+    pub async fn of_cluster(cluster: &Cluster) -> kube::Result<Self> {
+        let mut nodes = Vec::new();
+        let path = k8s_openapi::api::core::v1::Node::url_path(&(), None);
+        visit(&cluster.client, path, ListParams::default(), |node| nodes.push(node)).await?;
+        Ok(Platforms::OfNodes(nodes))
+    }
+
+    fn allowed_by(&self, placement: &Placement) -> Vec<Platform> {
+        match self {
+            Platforms::Given(given) => placement.among(given),
+            Platforms::OfNodes(nodes) => placement.platforms(nodes),
+        }
+    }
+}
+
+impl NextPods<'_> {
+    /// One pull for each template and image.
+    pub async fn of_templates(&self, templates: &[Template]) -> Vec<(Origin, Evidence)> {
+        let of_template = async |Template { file, namespace, workload, spec, placement }: &Template| {
+            let origin = Origin {
+                namespace: Some(namespace.clone()),
+                workload: Some(workload.clone()),
+                file: Some(file.clone()),
+            };
+            // The fix belongs in the file, so the subject gets nothing that a command could change.
+            let evidence = self.secrets.evidence(namespace, spec, spec.secret_names()).await;
+            self.pulls(&origin, evidence, spec, placement)
+        };
+        stream::iter(templates).map(of_template).buffered(CONCURRENT_READS).concat().await
+    }
+
+    /// One pull for each workload and image.
+    pub async fn of_running(&self, cluster: &Cluster, namespace: Option<&str>) -> Result<Running, Arc<kube::Error>> {
+        let mut pods = Vec::new();
+        let mut unreadable_pods = Vec::new();
+        let mut seen = HashSet::new();
+        let keep_one_per_owner = |object: Value| {
+            let Some((pod, placement)) = successor(&object) else {
+                return unreadable_pods.push(object["metadata"]["name"].as_str().unwrap_or_default().to_owned());
+            };
+            let facts = pod.facts();
+            let owner = facts.controller.as_ref().map_or(facts.name, |owner| format!("{}/{}", owner.kind, owner.name));
+            let platforms = self.platforms.allowed_by(&placement);
+            if !pod.is_over() && seen.insert((facts.namespace, owner, facts.images, platforms)) {
+                pods.push((pod, placement));
+            }
+        };
+        visit(&cluster.client, Pod::url_path(&(), namespace), ListParams::default(), keep_one_per_owner).await?;
+
+        let reads = stream::iter(&pods).map(|(pod, placement)| self.of_pod(cluster, pod, placement));
+        let mut pulls = reads.buffered(CONCURRENT_READS).try_concat().await?;
+        // During a rollout, two ReplicaSets have some images in common.
+        let mut seen = HashSet::new();
+        pulls.retain(|(origin, evidence)| {
+            seen.insert((origin.clone(), evidence.subject.image.clone(), evidence.subject.platforms.clone()))
+        });
+        Ok(Running { pulls, unreadable_pods })
+    }
+
+    async fn of_pod(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        placement: &Placement,
+    ) -> Result<Vec<(Origin, Evidence)>, Arc<kube::Error>> {
+        let facts = pod.facts();
+        let top_owner = cluster.top_owner(&facts).await?;
+        let owner = cluster.owner(&facts).await?;
+        let workload = match top_owner.filter(|owner| owner.kind != "Node") {
+            Some(owner) => Workload { api_version: owner.api_version, kind: owner.kind, name: owner.name },
+            None => Workload { api_version: "v1".to_owned(), kind: "Pod".to_owned(), name: facts.name.clone() },
+        };
+        // The next pod gets the template's Secrets, or else those that the ServiceAccount has by then.
+        let template_secrets = owner.as_ref().and_then(|owner| owner.template_secrets.clone());
+        let listed = template_secrets.unwrap_or_else(|| facts.secrets.clone());
+        let mut evidence = self.secrets.evidence(&facts.namespace, &pod.spec, listed).await;
+        // The pod's other Secrets came from a webhook, or from what the ServiceAccount listed then.
+        let secrets = &mut evidence.credentials.get_or_insert_default().secrets;
+        for name in facts.secrets {
+            if secrets.iter().all(|secret| secret.name != name) {
+                secrets.push(self.secrets.secret(&facts.namespace, name.clone()).await);
+                evidence.leftover_secrets.push(name);
+            }
+        }
+        evidence.subject.namespace = Some(facts.namespace.clone());
+        // A fix's command changes the running pod only if it has no owner to change.
+        if owner.is_none() {
+            evidence.subject.pod = Some(facts.name);
+        }
+        evidence.subject.owner = owner;
+        let origin = Origin { namespace: Some(facts.namespace), workload: Some(workload), file: None };
+        Ok(self.pulls(&origin, evidence, &pod.spec, placement))
+    }
+
+    /// `evidence` once for each of the pod's images.
+    fn pulls(
+        &self,
+        origin: &Origin,
+        evidence: Evidence,
+        spec: &Spec,
+        placement: &Placement,
+    ) -> Vec<(Origin, Evidence)> {
+        let mut seen = HashSet::new();
+        let images: Vec<&str> = spec.pulls().map(|(_, image)| image).filter(|image| seen.insert(*image)).collect();
+        let platforms = self.platforms.allowed_by(placement);
+        let of_image = |image: &&str| {
+            let subject = Subject {
+                image: Some((*image).to_owned()),
+                uses: spec.pulls().filter(|(_, used)| used == image).map(|(user, _)| user).collect(),
+                other_images: images.iter().filter(|other| *other != image).map(|&other| other.to_owned()).collect(),
+                platforms: platforms.clone(),
+                never_pulls: spec.never_pulls(image),
+                ..evidence.subject.clone()
+            };
+            (origin.clone(), Evidence { subject, ..evidence.clone() })
+        };
+        images.iter().map(of_image).collect()
+    }
+}
+
+/// The pod that would replace this one, and where it may land.
+fn successor(object: &Value) -> Option<(Pod, Placement)> {
+    let mut pod = Pod::deserialize(object).ok()?;
+    let mut placement = Placement::deserialize(&object["spec"]).ok()?;
+    // Debug containers don't come back with the pod.
+    pod.spec.ephemeral_containers.clear();
+    // Only a static or a bare pod stays on its node.
+    if pod.facts().controller.is_some_and(|owner| owner.kind != "Node") {
+        placement.node_name = None;
+    }
+    Some((pod, placement))
+}
