@@ -53,10 +53,14 @@ impl Manifests {
             return items.iter().try_for_each(|item| self.add(file, item, Some(object), default_namespace));
         }
         let api_version = object["apiVersion"].as_str().or(list.and_then(|list| list["apiVersion"].as_str()));
-        let Some(api_version) = api_version else { return Ok(()) };
-        if kind.is_empty() {
-            return Ok(());
-        }
+        let api_version = match (api_version, kind) {
+            (None, "") => return Ok(()),
+            (None, _) | (_, "") => {
+                self.warn_of_incomplete(file, object);
+                return Ok(());
+            }
+            (Some(api_version), _) => api_version,
+        };
         self.objects += 1;
 
         let metadata = &object["metadata"];
@@ -87,6 +91,15 @@ impl Manifests {
             }
         }
         Ok(())
+    }
+
+    /// A chart's values may have a `kind` too, so only an object that lists containers is worth a warning.
+    fn warn_of_incomplete(&mut self, file: &str, object: &Value) {
+        let mut specs = Vec::new();
+        find_specs(object, [&Value::Null; 2], &mut specs);
+        if !specs.is_empty() {
+            self.warnings.push(format!("{file}: not checking an object that lacks its kind or its apiVersion"));
+        }
     }
 
     fn add_templates(&mut self, file: &str, namespace: &str, workload: &Workload, object: &Value) -> Result<(), Error> {

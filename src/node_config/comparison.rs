@@ -104,7 +104,7 @@ impl Tally {
         let (route, predicted) = case.predict(sandbox, runtime, image);
         let seen = sandbox.servers.take_requests();
         let findings = &route.report.findings;
-        // Silence must be foreseen for a reason, or a client that never ran would agree with an empty route.
+        // A prediction of no requests needs a reason, or a client that never ran would match an empty route.
         let is_explained = !route.endpoints.is_empty()
             || findings.iter().any(|finding| matches!(finding.effect, Effect::Fatal | Effect::Note));
         let agrees = predicted == seen && is_explained;

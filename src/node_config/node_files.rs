@@ -60,7 +60,7 @@ impl From<io::Error> for ReadError {
 
 pub struct NodeFiles {
     root: PathBuf,
-    /// The mount points at or under the root. Outside them, directories are only scaffolding.
+    /// The mount points at or under the root. A directory outside them exists only to hold a mount point.
     mounts: Vec<PathBuf>,
     bytes_left: Cell<usize>,
     marks_left: Cell<usize>,

@@ -80,7 +80,7 @@ fn exempts(entry: &str, host: &Host<&str>, port: u16) -> bool {
 /// The runtime's proxy: what its own configuration put in `route`, else what its environment says.
 pub fn of_runtime(survey: &mut Survey, environment: &Environment, kind: Kind, route: &Route) -> Proxy {
     let proxy = settings(environment, kind, &route.proxy);
-    let meant = settings(&environment.as_meant(), kind, &route.proxy);
+    let meant = settings(&environment.with_dropped(), kind, &route.proxy);
     if route.endpoints.iter().any(|endpoint| meant.for_url(&endpoint.url) != proxy.for_url(&endpoint.url)) {
         for dropped in environment.dropped.iter().filter(|it| it.name.to_uppercase().ends_with("_PROXY")) {
             let problem = format!("sets a proxy variable {}, so systemd ignores it", dropped.reason);

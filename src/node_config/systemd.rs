@@ -7,7 +7,7 @@ use super::node_files::file_name;
 use super::survey::Survey;
 use crate::model::node_report::{Concern, Effect};
 
-/// By priority.
+/// The highest priority first.
 const UNIT_DIRECTORIES: [&str; 5] = [
     "/etc/systemd/system",
     "/run/systemd/system",
@@ -25,7 +25,7 @@ pub struct Variable {
     pub file: PathBuf,
 }
 
-/// An assignment that systemd does without.
+/// An assignment that systemd ignores.
 pub struct Dropped {
     pub name: String,
     pub variable: Variable,
@@ -80,7 +80,7 @@ fn service_environment(survey: &mut Survey, unit: &str) -> Option<Environment> {
     }
 
     let mut drop_ins = BTreeMap::new();
-    // A drop-in that was removed shows only in its directory's time.
+    // Removing a drop-in changes only its directory's modification time.
     survey.record_edit(Concern::Endpoints, &own_directories[0]);
     for directory in own_directories.iter().chain(&in_each("service.d".to_owned())) {
         for file in survey.drop_ins(Concern::Endpoints, directory, ".conf") {
@@ -111,7 +111,7 @@ impl Environment {
     }
 
     /// What it would be if systemd had dropped nothing.
-    pub fn as_meant(&self) -> Environment {
+    pub fn with_dropped(&self) -> Environment {
         let mut variables = self.variables.clone();
         variables.extend(self.dropped.iter().map(|dropped| (dropped.name.clone(), dropped.variable.clone())));
         Environment { variables, ..Environment::default() }

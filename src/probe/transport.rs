@@ -142,7 +142,10 @@ impl<'a> Transport<'a> {
         }
         if let Some(proxy) = proxy {
             // The proxy resolves the name, and may know one that we don't.
-            let addresses = self.lookup(&proxy).await.map_err(|fault| self.proxy_fault(&proxy, fault.to_string()))?;
+            let addresses = self.lookup(&proxy).await.map_err(|fault| match fault {
+                FaultKind::Inconclusive(_) => (Some(Step::Connect), fault),
+                _ => self.proxy_fault(&proxy, fault.to_string()),
+            })?;
             return Ok((addresses, Some(proxy)));
         }
         let addresses = resolved.map_err(|fault| (Some(Step::Dns), fault))?;

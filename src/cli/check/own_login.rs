@@ -53,9 +53,9 @@ async fn look_up(server: String) -> Lookup {
         return Ok(None);
     }
     let key = server.clone();
-    let asked =
+    let lookup =
         tokio::task::spawn_blocking(move || docker_credential::get_credential_from_reader(config.as_bytes(), &key));
-    let Ok(Ok(answer)) = tokio::time::timeout(HELPER_DEADLINE, asked).await else {
+    let Ok(Ok(answer)) = tokio::time::timeout(HELPER_DEADLINE, lookup).await else {
         return failure("its credential helper did not answer");
     };
     let (username, password) = match answer {

@@ -18,17 +18,20 @@ fn error(text: &str) -> String {
 #[test]
 fn every_place_for_an_image_is_found() {
     let text = "
-{apiVersion: v1, kind: Pod, spec: {initContainers: [{image: a}], containers: [{image: b}], volumes: [{image: {reference: c}}]}}
+{apiVersion: v1, kind: Pod, spec: {initContainers: [{image: a}], containers: [{image: b}],
+  volumes: [{image: {reference: c}}]}}
 ---
 {apiVersion: batch/v1, kind: CronJob, spec: {jobTemplate: {spec: {template: {spec: {containers: [{image: d}]}}}}}}
 ---
 {apiVersion: v1, kind: PodTemplate, template: {spec: {containers: [{image: e}]}}}
 ---
-{apiVersion: v1, kind: List, items: [{apiVersion: apps/v1, kind: DaemonSet, spec: {template: {spec: {containers: [{image: f}]}}}}]}
+{apiVersion: v1, kind: List,
+  items: [{apiVersion: apps/v1, kind: DaemonSet, spec: {template: {spec: {containers: [{image: f}]}}}}]}
 ---
 {apiVersion: v1, kind: PodList, items: [{spec: {containers: [{image: g}]}, status: {containers: [{image: no}]}}]}
 ---
-{apiVersion: ray.io/v1, kind: RayCluster, spec: {groups: [{template: {spec: {containers: [{image: h}]}}}, {containers: [{image: i}]}]}}
+{apiVersion: ray.io/v1, kind: RayCluster,
+  spec: {groups: [{template: {spec: {containers: [{image: h}]}}}, {containers: [{image: i}]}]}}
 ";
     assert_eq!(images(text).concat(), "abcdefghi");
 }
@@ -50,7 +53,8 @@ fn patterns_patches_and_other_files_name_no_image() {
 
 #[test]
 fn an_operators_secrets_reach_its_templates() {
-    let text = "{apiVersion: example.test/v1, kind: Db, spec: {imagePullSecrets: [{name: s}], pod: {containers: [{image: a}]}}}";
+    let text = "{apiVersion: example.test/v1, kind: Db, \
+        spec: {imagePullSecrets: [{name: s}], pod: {containers: [{image: a}]}}}";
     for text in [text, &text.replace("{name: s}", "s")] {
         assert_eq!(read(text).templates[0].spec.secret_names(), ["s"]);
     }
@@ -95,4 +99,13 @@ fn nesting_and_aliases_are_bounded() {
     assert!(error(&"[".repeat(100_000)).starts_with("invalid"));
     let doublings: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     assert!(error(&format!("a0: &a0 x\n{doublings}")).starts_with("invalid YAML"));
+}
+
+#[test]
+fn a_pod_without_its_kind_or_version_is_not_skipped_in_silence() {
+    for half in ["apiVersion: v1", "kind: Pod"] {
+        let warnings = read(&format!("{{{half}, spec: {{containers: [{{image: a}}]}}}}")).warnings;
+        assert_eq!(warnings, ["test.yaml: not checking an object that lacks its kind or its apiVersion"]);
+        assert_eq!(read(half).warnings, [""; 0]);
+    }
 }

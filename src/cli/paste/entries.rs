@@ -47,19 +47,24 @@ fn continues(previous: &str, line: &str, width: Option<usize>) -> bool {
     static RECORD: LazyLock<Regex> = LazyLock::new(|| {
         let starts = [
             // The prefixes of logs, a prompt, a table's head and a row of `kubectl get pods`.
-            r"[IWEF][0-9]{4} |[A-Z][a-z]{2} [ 0-9][0-9] [0-9]{2}:|\[?[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[ T][0-9:.,]+Z?\]? ",
-            r#"\[?[0-9]{2}:[0-9]{2}:[0-9]{2}|(?:time|ts|level)=|\{"|\[?(?:FATA|ERRO|WARN|INFO|DEBU)|[$#] |NAME(?:SPACE)? |LAST SEEN"#,
+            r"[IWEF][0-9]{4} |[A-Z][a-z]{2} [ 0-9][0-9] [0-9]{2}:",
+            r"\[?[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[ T][0-9:.,]+Z?\]? ",
+            r#"\[?[0-9]{2}:[0-9]{2}:[0-9]{2}|(?:time|ts|level)=|\{"|\[?(?:FATA|ERRO|WARN|INFO|DEBU)"#,
+            r"[$#] |NAME(?:SPACE)? |LAST SEEN",
             r"(?:[a-z0-9.-]+ +){1,2}[0-9]+/[0-9]+  ",
             // The fields of `kubectl describe`, and the keys of YAML and JSON that did not parse.
-            r#"[ \t]*(?:[A-Z][A-Za-z -]*:(?:  |\t| *$)|(?:Name|Namespace|Image|State|Reason|Message): )|  [a-z0-9-]+: *$"#,
+            r#"[ \t]*(?:[A-Z][A-Za-z -]*:(?:  |\t| *$)|(?:Name|Namespace|Image|State|Reason|Message): )"#,
+            r"  [a-z0-9-]+: *$",
             r#"[ \t-]+"?(?:name|image|imageID|reason|message|note|state|lastState|waiting|ready|metadata|kind)"?:"#,
         ];
         pattern(&format!(r"^(?:{})|^[ \t]*(?:[^ \t]+[ \t]+){{0,8}}{EVENT}", starts.join("|")))
     });
     static MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^[ \t]*(?:[Ff]ailed to (?:pull|apply default|inspect image|create pod sandbox)|Back-off |Error(?::| response from| syncing)|Container image|Unable to retrieve|rpc error:|Pulling image|Successfully )",
-        )
+        pattern(concat!(
+            r"^[ \t]*(?:[Ff]ailed to (?:pull|apply default|inspect image|create pod sandbox)|Back-off ",
+            r"|Error(?::| response from| syncing)|Container image|Unable to retrieve|rpc error:",
+            r"|Pulling image|Successfully )"
+        ))
     });
     let is_full = Some(previous.chars().count()) == width;
     let is_open = previous.trim_end().ends_with([':', ',', '=', '[']) || (is_full && previous.ends_with("  "));

@@ -79,9 +79,9 @@ impl Output {
         static ROW: LazyLock<Regex> = LazyLock::new(|| pattern(EVENT));
         static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"^ *([a-z0-9-]+) +{AGE} ")));
         static COLUMNS: LazyLock<Regex> = LazyLock::new(|| {
-            pattern(&format!(
-                r"^(?:[ \t|]+|{AGE}[ \t]|\(x[0-9]+ over [^)]*\)|[Pp]od/(?<pod>[a-z0-9.-]+)|spec\.[a-zA-Z]+\{{(?<container>[^}}]*)\}}|kubelet(?:, [^ \t]+)?[ \t])*"
-            ))
+            let age = format!(r"{AGE}[ \t]|\(x[0-9]+ over [^)]*\)");
+            let object = r"[Pp]od/(?<pod>[a-z0-9.-]+)|spec\.[a-zA-Z]+\{(?<container>[^}]*)\}";
+            pattern(&format!(r"^(?:[ \t|]+|{age}|{object}|kubelet(?:, [^ \t]+)?[ \t])*"))
         });
         static WIDE_TAIL: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"   {AGE} +[0-9]+ +[^ ]+$")));
         let Some(row) = ROW.captures(entry) else { return false };
@@ -109,9 +109,10 @@ impl Output {
 
 fn pod_row(entry: &str) -> Option<Mention> {
     static ROW: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^ *(?:([a-z0-9-]+) +)?(?:pod/)?([a-z0-9.-]+) +[0-9]+/[0-9]+ +(?:Init:)?([A-Z][A-Za-z]+|[^ ]+(?: [^ ]+)*) ",
-        )
+        pattern(concat!(
+            r"^ *(?:([a-z0-9-]+) +)?(?:pod/)?([a-z0-9.-]+) +[0-9]+/[0-9]+ +",
+            r"(?:Init:)?([A-Z][A-Za-z]+|[^ ]+(?: [^ ]+)*) "
+        ))
     });
     let row = ROW.captures(entry)?;
     let symptom = Symptom::from_waiting(&row[3], "")?;

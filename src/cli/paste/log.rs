@@ -12,9 +12,11 @@ use crate::text::pattern;
 /// A quick look that spares most lines of a long log a full reading.
 pub fn may_concern_images(entry: &str) -> bool {
     static TERM: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i)pull|image|registr|repositor|reference|manifest|blob|layer|snapshot|digest|sha256|platform|schema|signature|policy|short.name|docker|daemon|sandbox|auth|token|credential|base64|denied|toomany|failed to (?:copy|do)|/v[12]/|\.io",
-        )
+        pattern(concat!(
+            r"(?i)pull|image|registr|repositor|reference|manifest|blob|layer|snapshot|digest|sha256|platform|schema",
+            r"|signature|policy|short.name|docker|daemon|sandbox|auth|token|credential|base64|denied|toomany",
+            r"|failed to (?:copy|do)|/v[12]/|\.io"
+        ))
     });
     TERM.is_match(entry)
 }
@@ -22,9 +24,10 @@ pub fn may_concern_images(entry: &str) -> bool {
 pub fn mentions(entry: &str) -> Vec<Mention> {
     // Kubelet reports all of a pod's containers in one entry, each with its waiting reason.
     static CONTAINER: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r#"failed to \\*"StartContainer\\*" for \\*"(?<name>[a-z0-9-]+)\\*" with (?<reason>[^"\\]+): |(?:container (?<started>[a-z0-9-]+) )?start failed(?: in pod [^ ]+)?: (?<failure>[A-Z][A-Za-z]+): "#,
-        )
+        pattern(concat!(
+            r#"failed to \\*"StartContainer\\*" for \\*"(?<name>[a-z0-9-]+)\\*" with (?<reason>[^"\\]+): "#,
+            r#"|(?:container (?<started>[a-z0-9-]+) )?start failed(?: in pod [^ ]+)?: (?<failure>[A-Z][A-Za-z]+): "#
+        ))
     });
     let error = error_field(entry);
     let error = error.as_deref().unwrap_or(entry);
@@ -94,9 +97,11 @@ fn error_field(entry: &str) -> Option<String> {
 /// Drops a log's prefix, and whatever a tool says before it quotes the error.
 fn from_first_wrapper(entry: &str) -> &str {
     static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i)failed to (?:pull|apply default|inspect|get sandbox|create pod sandbox)|back-off pulling|rpc error:|error response from daemon|error pulling image|unable to pull|container image .[^ ]+ is not present",
-        )
+        pattern(concat!(
+            r"(?i)failed to (?:pull|apply default|inspect|get sandbox|create pod sandbox)|back-off pulling",
+            r"|rpc error:|error response from daemon|error pulling image|unable to pull",
+            r"|container image .[^ ]+ is not present"
+        ))
     });
     WRAPPER.find(entry).map_or(entry, |wrapper| &entry[wrapper.start()..])
 }

@@ -112,7 +112,8 @@ fn events_of_both_api_versions_are_read() {
 #[test]
 fn the_most_telling_finding_comes_first() {
     let text = "1m  Normal   BackOff  pod/a  Back-off pulling image \"one\"\n\
-        1m  Warning  FailedToRetrieveImagePullSecret  pod/b  Unable to retrieve some image pull secrets (x, y); attempting\n\
+        1m  Warning  FailedToRetrieveImagePullSecret  pod/b  \
+        Unable to retrieve some image pull secrets (x, y); attempting\n\
         1m  Warning  Failed   pod/c  Failed to pull image \"two\": pull QPS exceeded\n\
         1m  Normal   BackOff  pod/d  Back-off pulling image \"docker.io/library/two:latest\"\n";
     let findings = found(text);

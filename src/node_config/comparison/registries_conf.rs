@@ -135,8 +135,8 @@ fn podman_resolves_short_names_as_predicted() {
             sandbox.set_up(&case, "crio");
             for image in &case.images {
                 let options = ["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none", "pull"];
-                let said = output(sandbox.command(&case, "podman").args(options).arg(image));
-                tally.compare(sandbox, &case, RUNTIME, image, &said);
+                let printed = output(sandbox.command(&case, "podman").args(options).arg(image));
+                tally.compare(sandbox, &case, RUNTIME, image, &printed);
             }
         }
         tally.finish(output(sandbox.command(&case("version"), "podman").arg("--version")).trim());

@@ -43,7 +43,9 @@ impl Sandbox {
             ip address add {}/32 dev lo
             ip address add {}/32 dev lo
             mkdir -p /var/cache/containers
-            for directory in "$1" /run /dev/shm /var/lib /var/cache/containers; do mount -t tmpfs tmpfs "$directory"; done
+            for directory in "$1" /run /dev/shm /var/lib /var/cache/containers; do
+                mount -t tmpfs tmpfs "$directory"
+            done
             mkdir "$1/etc" "$1/root"
             for file in ld.so.cache alternatives; do [ ! -e /etc/$file ] || cp -a /etc/$file "$1/etc"; done
             mount --bind "$1/etc" /etc"#,

@@ -15,15 +15,25 @@ const RUNTIMES: [&str; 5] =
 const SAMPLES: [(&str, &str); 10] = [
     (
         CONFIG,
-        "version = 2\nimports = ['*.toml']\n[plugins.'io.containerd.grpc.v1.cri'.registry]\nconfig_path = '/etc/containerd/certs.d'\nconfigs.'reg.test'.auth = { username = 'u', password = 'hunter2' }\n",
+        concat!(
+            "version = 2\nimports = ['*.toml']\n[plugins.'io.containerd.grpc.v1.cri'.registry]\n",
+            "config_path = '/etc/containerd/certs.d'\n",
+            "configs.'reg.test'.auth = { username = 'u', password = 'hunter2' }\n"
+        ),
     ),
     (
         HOSTS_TOML,
-        "server = 'https://reg.test'\n[host.'https://u:hunter2@m.test/v2/x']\ncapabilities = ['pull']\nheader.authorization = 'hunter2'\n",
+        concat!(
+            "server = 'https://reg.test'\n[host.'https://u:hunter2@m.test/v2/x']\n",
+            "capabilities = ['pull']\nheader.authorization = 'hunter2'\n"
+        ),
     ),
     (
         "/etc/rancher/k3s/registries.yaml",
-        "mirrors:\n  reg.test:\n    endpoint: [m.test]\n    rewrite: {'(.*)': 'x/$1'}\nconfigs:\n  m.test:\n    auth: {username: u, password: hunter2}\n",
+        concat!(
+            "mirrors:\n  reg.test:\n    endpoint: [m.test]\n    rewrite: {'(.*)': 'x/$1'}\n",
+            "configs:\n  m.test:\n    auth: {username: u, password: hunter2}\n"
+        ),
     ),
     (
         "/etc/containers/registries.conf",

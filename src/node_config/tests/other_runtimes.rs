@@ -10,7 +10,10 @@ const DAEMON_JSON: &str = "/etc/docker/daemon.json";
 fn a_block_is_fatal_only_when_no_mirror_is_left() {
     let node = Node::new().file(
         CONF,
-        "[[registry]]\nlocation = 'reg.test'\nblocked = true\nmirror = [{ location = 'm.test', pull-from-mirror = 'digest-only' }]",
+        concat!(
+            "[[registry]]\nlocation = 'reg.test'\nblocked = true\n",
+            "mirror = [{ location = 'm.test', pull-from-mirror = 'digest-only' }]"
+        ),
     );
     let by_tag = node.route(CRIO);
     let effects: Vec<_> = by_tag.report.findings.iter().map(|finding| finding.effect).collect();
