@@ -4,7 +4,8 @@ use e2e::*;
 
 #[test]
 fn a_wrong_password_is_not_fixed_by_the_end_of_an_outage() {
-    let _values = controller::with_values(&["diagnoses.recheckInterval=2s"]);
+    // Without an agent, as by default, a refused connection is replayed only as far as connecting.
+    let _values = controller::with_values(&["diagnoses.recheckInterval=2s", "agent.enabled=false"]);
     let namespace = Namespace::create();
     let case = namespace.case("web");
     let port = unused_port();
