@@ -8,6 +8,7 @@ pub mod platform;
 pub mod position;
 pub mod reference;
 pub mod replay;
+pub mod report;
 pub mod runtime;
 pub mod symptom;
 pub mod tags;

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use crate::api::PullDiagnosisStatus;
+use crate::api::{self, PullDiagnosisStatus};
 use crate::model::cause::{Cause, Retry, vocabulary};
+use crate::model::report::{Credential, Fix, Probe, ProbeStep};
 use crate::model::symptom::Symptom;
-use crate::model::verdict::{Health, Outcome, Verdict};
+use crate::model::verdict::{Health, Outcome, Recovery, Verdict};
 use crate::text;
 
 vocabulary! {
@@ -21,6 +22,8 @@ vocabulary! {
 const DIAGNOSED: &str = "Diagnosed";
 const ACTION_REQUIRED: &str = "ActionRequired";
 const RESOLVED: &str = "Resolved";
+/// The reason of `ActionRequired` while the error no longer shows and the pull is not known to pass.
+const MAY_BE_OVER: &str = "MayBeOver";
 const HEALTH: [&str; 5] = ["ReferenceValid", "RegistryReachable", "Authorized", "ImageAvailable", "NodeHealthy"];
 
 impl Verdict {
@@ -30,9 +33,10 @@ impl Verdict {
         let cause = self.cause.name();
         let needs_action = self.outcome == Outcome::Fails && self.retry == Retry::WontHelp;
         let action = if needs_action { "Retrying won't help." } else { "Kubelet's retries may end the failure." };
+        let reason = if self.outcome == Outcome::MayBeOver { MAY_BE_OVER } else { cause };
         let mut conditions = vec![
             condition(DIAGNOSED, Some(self.cause != Cause::Unknown), cause, &self.summary, now),
-            condition(ACTION_REQUIRED, Some(needs_action), cause, action, now),
+            condition(ACTION_REQUIRED, Some(needs_action), reason, action, now),
             condition(RESOLVED, Some(false), cause, "", now),
         ];
         conditions.extend(health_conditions(self.health, cause, now));
@@ -46,10 +50,10 @@ impl Verdict {
             summary: self.summary.clone(),
             endpoint: self.endpoint.clone(),
             reproduced_from: self.reproduced_from.as_ref().map(ToString::to_string),
-            fixes: self.fixes.clone(),
+            fixes: self.fixes.iter().map(store_fix).collect(),
             runtime_error: self.runtime_error.clone(),
-            credentials: self.credentials.clone(),
-            probes: self.probes.clone(),
+            credentials: self.credentials.iter().map(store_credential).collect(),
+            probes: self.probes.iter().map(store_probe).collect(),
             notes: self.notes.clone(),
             conditions,
             ..PullDiagnosisStatus::default()
@@ -58,30 +62,78 @@ impl Verdict {
 
     /// The verdict behind a stored status. `None` if it is resolved, or has words that this release doesn't know.
     pub fn from_status(status: &PullDiagnosisStatus, now: Timestamp) -> Option<Verdict> {
-        fn word<T: serde::de::DeserializeOwned>(name: &str) -> Option<T> {
-            serde_json::from_value(name.into()).ok()
-        }
-        let state = word::<State>(&status.state).filter(|state| *state != State::Resolved)?;
+        let outcome = match status.state.parse().ok()? {
+            State::Failing if status.condition(ACTION_REQUIRED)?.reason == MAY_BE_OVER => Outcome::MayBeOver,
+            State::Failing => Outcome::Fails,
+            State::Recovering => Outcome::Recovering { since: now },
+            State::Resolved => return None,
+        };
         let [reference_valid, registry_reachable, authorized, image_available, node_healthy] =
             HEALTH.map(|kind| status.truth(kind));
         Some(Verdict {
             cause: Cause::from_name(&status.cause)?,
-            confidence: word(&status.confidence)?,
-            scope: word(&status.scope)?,
-            fix_in: word(&status.fix_in)?,
+            confidence: status.confidence.parse().ok()?,
+            scope: status.scope.parse().ok()?,
+            fix_in: status.fix_in.parse().ok()?,
             retry: if status.truth(ACTION_REQUIRED)? { Retry::WontHelp } else { Retry::MayHelp },
             summary: status.summary.clone(),
             endpoint: status.endpoint.clone(),
             reproduced_from: status.reproduced_from.as_deref().map(str::parse).transpose().ok()?,
-            outcome: if state == State::Recovering { Outcome::Recovering { since: now } } else { Outcome::Fails },
-            fixes: status.fixes.clone(),
+            outcome,
+            recovery: (outcome != Outcome::Fails).then_some(Recovery { since: now, failure_summary: None }),
+            fixes: status.fixes.iter().map(read_fix).collect(),
             runtime_error: status.runtime_error.clone(),
-            credentials: status.credentials.clone(),
-            probes: status.probes.clone(),
+            credentials: status.credentials.iter().map(read_credential).collect::<Option<_>>()?,
+            probes: status.probes.iter().map(read_probe).collect::<Option<_>>()?,
             notes: status.notes.clone(),
             health: Health { reference_valid, registry_reachable, authorized, image_available, node_healthy },
         })
     }
+}
+
+fn store_fix(fix: &Fix) -> api::Fix {
+    let Fix { description, command, verified } = fix.clone();
+    api::Fix { description, command, verified }
+}
+
+fn read_fix(fix: &api::Fix) -> Fix {
+    let api::Fix { description, command, verified } = fix.clone();
+    Fix { description, command, verified }
+}
+
+fn store_credential(credential: &Credential) -> api::Credential {
+    let Credential { source, key, outcome, detail } = credential.clone();
+    api::Credential { source, key, outcome: outcome.name().to_owned(), detail }
+}
+
+fn read_credential(credential: &api::Credential) -> Option<Credential> {
+    let api::Credential { source, key, outcome, detail } = credential.clone();
+    Some(Credential { source, key, outcome: outcome.parse().ok()?, detail })
+}
+
+fn store_probe(probe: &Probe) -> api::Probe {
+    let Probe { from, endpoint, source, credential, steps } = probe.clone();
+    let store_step = |ProbeStep { step, outcome, detail }| api::ProbeStep {
+        step: step.name().to_owned(),
+        outcome: outcome.name().to_owned(),
+        detail,
+    };
+    api::Probe {
+        from: from.to_string(),
+        endpoint,
+        source,
+        credential,
+        steps: steps.into_iter().map(store_step).collect(),
+    }
+}
+
+fn read_probe(probe: &api::Probe) -> Option<Probe> {
+    let api::Probe { from, endpoint, source, credential, steps } = probe.clone();
+    let read_step = |api::ProbeStep { step, outcome, detail }| {
+        Some(ProbeStep { step: step.parse().ok()?, outcome: outcome.parse().ok()?, detail })
+    };
+    let steps = steps.into_iter().map(read_step).collect::<Option<_>>()?;
+    Some(Probe { from: from.parse().ok()?, endpoint, source, credential, steps })
 }
 
 impl PullDiagnosisStatus {
@@ -198,6 +250,14 @@ mod tests {
         assert_eq!(Verdict::from_status(&stored, Timestamp::UNIX_EPOCH), Some(verdict));
         stored.cause = "FromALaterRelease".to_owned();
         assert_eq!(Verdict::from_status(&stored, Timestamp::UNIX_EPOCH), None);
+    }
+
+    #[test]
+    fn a_failure_that_may_be_over_asks_for_no_action_and_is_read_back() {
+        let verdict = Verdict { outcome: Outcome::MayBeOver, ..Verdict::new(Cause::TagNotFound, "") };
+        let stored = verdict.to_status(Timestamp::UNIX_EPOCH);
+        assert_eq!((stored.state.as_str(), stored.truth(ACTION_REQUIRED)), ("Failing", Some(false)));
+        assert_eq!(Verdict::from_status(&stored, Timestamp::UNIX_EPOCH).unwrap().outcome, Outcome::MayBeOver);
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub fn concerns_the_login(symptom: &Symptom) -> bool {
 }
 
 pub fn judge(case: &Case, image: &Reference, found: Option<&Reproduction>) -> Verdict {
-    let symptom = case.evidence.symptom();
+    let symptom = case.error;
     let host = found.map(|found| found.fault.host.as_str()).or(symptom.and_then(|symptom| symptom.host.as_deref()));
     let seen = found.and_then(|found| fault::cause_of(case, &found.fault.kind));
     let unrefined = wording::generic(
@@ -190,7 +190,7 @@ fn unprobed(case: &Case, image: &Reference) -> Option<Verdict> {
 }
 
 fn none_sent(case: &Case, image: &Reference, found: Option<&Reproduction>, mut unrefined: Verdict) -> Verdict {
-    let symptom = case.evidence.symptom();
+    let symptom = case.error;
     let config = found.map(|found| &found.asked.replay.config);
     if case.is_sandbox() {
         let summary = format!(
@@ -283,7 +283,7 @@ pub fn cloud_grant(image: &Reference) -> Option<&'static str> {
 
 fn mention_cloud(case: &Case, image: &Reference, mut verdict: Verdict) -> Verdict {
     let Some(grant) = cloud_grant(image).filter(|_| verdict.cause != Cause::CredentialsExpired) else { return verdict };
-    let fix = if case.evidence.symptom().is_some_and(|symptom| symptom.sent_credentials == Some(false)) {
+    let fix = if case.error.is_some_and(|symptom| symptom.sent_credentials == Some(false)) {
         verdict.say("Nodes normally log in to this registry with cloud credentials, and this one got none.");
         format!("Look in kubelet's log for an error of its credential provider, and give {grant} on {}.", image.name())
     } else {

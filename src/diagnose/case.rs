@@ -1,8 +1,9 @@
 //! The evidence as the rules read it. Asking for an answer that isn't there yet records the question.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::model::cause::Cause;
 use crate::model::credentials::{Contents, Login, PullSecret};
@@ -11,17 +12,29 @@ use crate::model::evidence::{
 };
 use crate::model::reference::Reference;
 use crate::model::replay::{Depth, Offered, Plan};
+use crate::model::symptom::Symptom;
+use crate::model::verdict::{Scope, Verdict};
 
+/// An error no older than this shows that the node fails now.
+const FRESH_ERROR: SignedDuration = SignedDuration::from_secs(30);
+/// For this long after a fix, kubelet may still fail with a Secret from its cache, or with a pull that had begun.
+const RECOVERY_GRACE: SignedDuration = SignedDuration::from_secs(90);
+/// Kubelet's back-off ends at five minutes. A pod that fails for longer than this after a fix wasn't fixed.
+const MAX_RECOVERY: SignedDuration = SignedDuration::from_mins(7);
+
+#[derive(Clone)]
 pub struct Case<'a> {
     pub evidence: &'a Evidence,
     pub now: Timestamp,
+    /// The error that the cause must explain. `None` where the replay alone decides.
+    pub error: Option<&'a Symptom>,
     /// `None` if the image is invalid, or not known.
     pub image: Option<Reference>,
     /// Whether the runtime took a short name to another registry than Docker Hub. `image` then names that one.
     pub is_resolved_by_node: bool,
     /// What kubelet would try, in order.
     pub logins: Vec<Login>,
-    open: RefCell<Vec<Question>>,
+    open: Rc<RefCell<Vec<Question>>>,
 }
 
 impl<'a> Case<'a> {
@@ -38,15 +51,16 @@ impl<'a> Case<'a> {
         Case {
             evidence,
             now,
+            error: evidence.symptom(),
             is_resolved_by_node: resolved.is_some(),
             image: resolved.or(image),
             logins,
-            open: RefCell::default(),
+            open: Rc::default(),
         }
     }
 
     pub fn into_questions(self) -> Vec<Question> {
-        self.open.into_inner()
+        self.open.take()
     }
 
     pub fn has_open_questions(&self) -> bool {
@@ -55,7 +69,34 @@ impl<'a> Case<'a> {
 
     /// What the node's error says by itself. `None` if nothing has failed yet.
     pub fn error_cause(&self) -> Option<Cause> {
-        self.evidence.symptom().map(|symptom| symptom.cause)
+        self.error.map(|symptom| symptom.cause)
+    }
+
+    /// For judging a fault that the node has yet to meet. Its questions are recorded with ours.
+    pub fn without_error(&self) -> Self {
+        Self { error: None, ..self.clone() }
+    }
+
+    /// Whether the node is known to fail now, and not only to have failed once.
+    pub fn fails_now(&self) -> bool {
+        let is_fresh = self.evidence.last_failed_at.is_some_and(|at| self.now.duration_since(at) <= FRESH_ERROR);
+        let was_the_nodes_own = self.evidence.earlier.as_ref().is_some_and(|earlier| earlier.scope == Scope::Node);
+        is_fresh || was_the_nodes_own || self.has_failed_during_recovery()
+    }
+
+    /// Whether the pod still fails although a replay has been passing for long enough.
+    pub fn has_outlasted_recovery(&self) -> bool {
+        self.has_failed_during_recovery()
+            || self.passing_since().is_some_and(|since| self.now.duration_since(since) > MAX_RECOVERY)
+    }
+
+    fn has_failed_during_recovery(&self) -> bool {
+        let times = self.passing_since().zip(self.evidence.last_failed_at);
+        times.is_some_and(|(since, failed_at)| failed_at.duration_since(since) > RECOVERY_GRACE)
+    }
+
+    pub fn passing_since(&self) -> Option<Timestamp> {
+        self.evidence.earlier.as_ref().and_then(Verdict::passing_since)
     }
 
     pub fn is_prediction(&self) -> bool {

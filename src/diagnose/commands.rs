@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::case::Case;
 use super::wording;
-use crate::api::Fix;
 use crate::model::credentials::{Contents, Flaw, Login};
 use crate::model::evidence::{Owner, Use};
 use crate::model::reference::Reference;
+use crate::model::report::Fix;
 use crate::text::{self, shell_quote};
 
 const LOGIN_FLAGS: &str = r#"--docker-username="${REGISTRY_USER:?}" --docker-password="${REGISTRY_PASSWORD:?}""#;
@@ -369,6 +369,22 @@ pub fn add_key(case: &Case, image: &Reference, login: &Login) -> Fix {
         ),
         verified: false,
     }
+}
+
+pub fn retry_now(case: &Case) -> Fix {
+    // A Job may count a deleted pod as its last try.
+    let is_replaced = match target(case) {
+        Target::Static | Target::Bare => false,
+        _ => case.evidence.subject.owner.as_ref().is_some_and(|owner| !matches!(&*owner.kind, "Job" | "CronJob")),
+    };
+    let command = kubectl_to_replace(case).zip(pod(case)).map(|(kubectl, pod)| format!("{kubectl} delete {pod}"));
+    if is_replaced && command.is_some() {
+        let description = "Retry now, or wait up to five minutes for kubelet's next try. The command deletes the pod, which is then created anew.";
+        return Fix { description: description.to_owned(), command, verified: false };
+    }
+    let description =
+        "Wait for kubelet's next try, which comes within five minutes. A deleted pod may not be replaced.";
+    Fix { description: description.to_owned(), command: None, verified: false }
 }
 
 pub fn check(case: &Case) -> Option<String> {

@@ -66,8 +66,7 @@ pub fn judge(case: &Case, image: &Reference, found: &Reproduction) -> Verdict {
     let mut cause = cause_of(case, &fault.kind).unwrap_or(Cause::Unknown);
     // The node may have seen a body, or used a login, that tells more than the same status told us.
     let is_vague = cause.is_unrefined() || matches!(&fault.kind, FaultKind::Status(reply) if reply.message.is_none());
-    if let Some(symptom) =
-        case.evidence.symptom().filter(|symptom| is_vague && symptom.certain && !symptom.cause.is_unrefined())
+    if let Some(symptom) = case.error.filter(|symptom| is_vague && symptom.certain && !symptom.cause.is_unrefined())
         && cause.category() != Category::Auth
         && !found.attempt.mirror
     {
@@ -110,15 +109,7 @@ pub fn judge(case: &Case, image: &Reference, found: &Reproduction) -> Verdict {
 fn sharpen(case: &Case, image: &Reference, found: &Reproduction, mut verdict: Verdict) -> Verdict {
     let (fault, host) = (found.fault, &found.fault.host);
     match &fault.kind {
-        FaultKind::Dns { no_such_host: true } => {
-            (verdict.summary, verdict.retry) =
-                (format!("{host} doesn't resolve: DNS knows no such host."), Retry::WontHelp);
-        }
-        FaultKind::Dns { no_such_host: false } => {
-            verdict.summary = format!("{host} doesn't resolve: the DNS server gives no answer.");
-            verdict.fixes =
-                vec![advice("Repair the DNS server that the node's /etc/resolv.conf names, or the path to it.")];
-        }
+        FaultKind::Dns { no_such_host } => dns(host, *no_such_host, &mut verdict),
         FaultKind::Timeout if fault.step == Step::Tls => {
             verdict.summary = format!("{host} accepts the connection, and the TLS handshake never completes.");
             verdict.fixes =
@@ -168,6 +159,17 @@ fn sharpen(case: &Case, image: &Reference, found: &Reproduction, mut verdict: Ve
         verdict.say(format!("{} sends clients there {role}.", found.attempt.host()));
     }
     verdict
+}
+
+pub fn dns(host: &str, no_such_host: bool, verdict: &mut Verdict) {
+    if no_such_host {
+        verdict.summary = format!("{host} doesn't resolve: DNS knows no such host.");
+        verdict.retry = Retry::WontHelp;
+    } else {
+        verdict.summary = format!("{host} doesn't resolve: the DNS server gives no answer.");
+        verdict.fixes =
+            vec![advice("Repair the DNS server that the node's /etc/resolv.conf names, or the path to it.")];
+    }
 }
 
 fn certificate_summary(case: &Case, host: &str, problem: CertificateProblem, certificate: &Certificate) -> String {

@@ -31,11 +31,12 @@ pub struct Asked<'a> {
     pub replay: &'a Replay,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Replays<'a> {
     pub node: Option<Asked<'a>>,
     pub here: Option<Asked<'a>>,
-    pub healthy: Option<Asked<'a>>,
+    pub stand_in: Option<Asked<'a>>,
+    pub others: Vec<Asked<'a>>,
 }
 
 /// The attempt that shows why the pull fails.
@@ -74,6 +75,15 @@ impl<'a> Asked<'a> {
         })
     }
 
+    pub fn gets_past(&self, step: Step) -> bool {
+        self.replay.attempts.iter().flat_map(|attempt| &attempt.passed).any(|(passed, _)| *passed >= step)
+            || self.faults().any(|(_, fault)| fault.step > step)
+    }
+
+    pub fn is_asked_for_login(&self) -> bool {
+        self.faults().any(|(_, fault)| matches!(fault.kind, FaultKind::LoginRequired { .. }))
+    }
+
     pub fn has_mirror(&self) -> bool {
         self.replay.attempts.iter().any(|attempt| attempt.mirror)
     }
@@ -91,7 +101,7 @@ impl<'a> Asked<'a> {
     /// Rules 1 and 2: a fault counts only if it is the one that the node reported.
     fn explains(&self, case: &Case, fault: &Fault) -> bool {
         let Some(cause) = fault::cause_of(case, &fault.kind) else { return false };
-        let Some(symptom) = case.evidence.symptom() else { return true };
+        let Some(symptom) = case.error else { return true };
         let on_node = matches!(self.role, Role::FailingNode | Role::StandIn);
         let mut errors = [symptom].into_iter().chain(&symptom.others).chain(symptom.mirrors.iter().filter(|_| on_node));
         errors.any(|error| match error.cause {
@@ -100,7 +110,7 @@ impl<'a> Asked<'a> {
         })
     }
 
-    fn reproduction(self, case: &Case) -> Option<Reproduction<'a>> {
+    pub fn reproduction(self, case: &Case) -> Option<Reproduction<'a>> {
         if !self.shows_the_error(case) {
             return None;
         }
@@ -127,7 +137,9 @@ impl<'a> Asked<'a> {
         let rests_on_guesswork = cause.is_some_and(|cause| node::rests_on_unread(&self, cause))
             || (mirror.is_some() && !self.replay.config.runtime_tested);
         let confirmed = match (case.error_cause(), self.role) {
-            (_, Role::FailingNode | Role::StandIn) => !rests_on_guesswork,
+            (_, Role::FailingNode) => !rests_on_guesswork,
+            (_, Role::StandIn) => false,
+            (None, _) if !case.is_prediction() => attempt.login_sent || fault.step > Step::Auth,
             (None, _) => !cause.is_some_and(depends_on_position),
             (Some(cause), _) => cause != Cause::Unknown,
         };
@@ -140,7 +152,7 @@ impl<'a> Asked<'a> {
 
 impl<'a> Replays<'a> {
     pub fn ask(case: &Case<'a>) -> Self {
-        let symptom = case.evidence.symptom();
+        let symptom = case.error;
         let is_blocked =
             case.evidence.credentials.as_ref().is_some_and(|credentials| credentials.undecodable().is_some());
         let (Some(image), Some(depth), false) = (&case.image, depth(case), is_blocked) else { return Self::default() };
@@ -155,13 +167,15 @@ impl<'a> Replays<'a> {
             }
             _ => None,
         };
+        let stand_in = node.filter(|node| node.role == Role::StandIn);
+        let node = node.filter(|node| node.role == Role::FailingNode || node.shows_the_error(case));
         let is_nodes_own = (image.is_loopback() && symptom.is_some()) || case.is_resolved_by_node;
         if is_nodes_own
             || case
                 .error_cause()
                 .is_some_and(|cause| matches!(cause, Cause::RuntimeConfigInvalid | Cause::ShortNameUnresolved))
         {
-            return Replays { node, ..Self::default() };
+            return Replays { node, stand_in, ..Self::default() };
         }
         // An image name must not turn the controller into a port scanner.
         let only_connect = case.evidence.here == Some(Position::Cluster) && symptom.is_some_and(could_not_connect);
@@ -180,11 +194,27 @@ impl<'a> Replays<'a> {
                 ask(Role::HereGuessingHttp).unwrap_or(here)
             })
         };
-        Replays { node, here, healthy: None }
+        let cause = |asked: Option<Asked<'a>>| fault::cause_of(case, &asked?.reproduction(case)?.fault.kind);
+        let is_needless = stand_in.is_some_and(|node| !node.has_mirror() && node.replay.config.findings.is_empty())
+            && cause(here).is_some()
+            && cause(here) == cause(stand_in);
+        Replays { node: if is_needless { None } else { node }, here, stand_in, others: Vec::new() }
     }
 
     pub fn all(&self) -> impl Iterator<Item = Asked<'a>> + use<'a> {
-        [self.node, self.here, self.healthy].into_iter().flatten()
+        [self.node.or(self.stand_in), self.here].into_iter().flatten().chain(self.others.clone())
+    }
+
+    pub fn best(&self) -> Option<Asked<'a>> {
+        self.node.filter(|node| node.role == Role::FailingNode).or(self.here)
+    }
+
+    pub fn led_by(&self, lead: Asked<'a>) -> Self {
+        if lead.role == Role::FailingNode {
+            Replays { node: Some(lead), here: self.here.filter(|here| here.depth > Depth::Connect), ..Self::default() }
+        } else {
+            Replays { here: Some(lead), ..Self::default() }
+        }
     }
 
     /// The node's own replay outranks ours. Where it passes, what we see from elsewhere is not the node's failure.
@@ -198,7 +228,7 @@ impl<'a> Replays<'a> {
 
 /// How deep a replay must go to meet the node's error. `None` where no replay could.
 fn depth(case: &Case) -> Option<Depth> {
-    let Some(symptom) = case.evidence.symptom() else {
+    let Some(symptom) = case.error else {
         return Some(Depth::Blobs).filter(|_| !case.evidence.subject.never_pulls);
     };
     let is_elsewhere =
@@ -233,6 +263,11 @@ fn is_same_failure(error: &Symptom, cause: Cause, fault: &Fault) -> bool {
     let without_default_port = |host: &str| host.trim_end_matches(":443").trim_end_matches(":80").to_lowercase();
     let same_host =
         error.host.as_deref().is_none_or(|host| without_default_port(host) == without_default_port(&fault.host));
+    if let FaultKind::Dns { no_such_host } = fault.kind
+        && error.no_such_host.is_some_and(|on_node| on_node != no_such_host)
+    {
+        return false;
+    }
     match error.cause {
         Cause::ProxyFailure => cause == Cause::ProxyFailure,
         Cause::ConnectionReset if cause == Cause::HttpsRequired => same_host,
@@ -259,7 +294,7 @@ pub fn depends_on_position(cause: Cause) -> bool {
 fn could_not_connect(symptom: &Symptom) -> bool {
     let connected = symptom.cause == Cause::ConnectionReset
         || matches!(symptom.stage, Stage::Token | Stage::Manifest | Stage::Blob)
-        || ["TLS handshake timeout", "awaiting response headers"].iter().any(|words| symptom.text.contains(words));
+        || symptom.timed_out_connected;
     symptom.cause.category() == Category::Network && !connected
 }
 

@@ -3,14 +3,14 @@
 use super::case::Case;
 use super::replays::{Asked, Replays, got_an_answer};
 use super::{commands, content, credential_report, fault, node, secrets};
-use crate::api::{Probe, ProbeStep};
 use crate::model::cause::{Category, Cause, FixIn};
 use crate::model::credentials::Contents;
 use crate::model::evidence::Position;
 use crate::model::reference::Reference;
 use crate::model::replay::{Attempt, Depth, Offered, Step};
+use crate::model::report::{Probe, ProbeStep, StepOutcome};
 use crate::model::symptom::Stage;
-use crate::model::verdict::{Health, Scope, Verdict};
+use crate::model::verdict::{Health, Outcome, Scope, Verdict};
 use crate::text;
 
 const SENTENCE_BYTES: usize = 700;
@@ -83,8 +83,8 @@ fn note_secrets(case: &Case, verdict: &mut Verdict) {
             Contents::Undecodable(error) => format!("can't be decoded: {error}"),
             Contents::Entries { .. } => continue,
         };
-        let is_the_cause =
-            verdict.cause.category() == Category::Auth && verdict.summary.contains(&format!("Secret {}", secret.name));
+        let is_the_cause = verdict.cause.category() == Category::Auth
+            && [" ", ".", ":", ","].iter().any(|end| verdict.summary.contains(&format!("Secret {}{end}", secret.name)));
         if !is_the_cause || matches!(secret.contents, Contents::Unreadable(_)) {
             verdict.note(format!("Pull Secret {} {problem}.", secret.name));
         }
@@ -102,7 +102,11 @@ fn note_replays(case: &Case, replays: &Replays, verdict: &mut Verdict) {
     if let Some(count) = asked.untried_logins() {
         verdict.note(format!("The replay met its limit on logins, with {count} not tried. One of those may work."));
     }
-    if verdict.reproduced_from.is_some() || case.is_prediction() || asked.depth == Depth::Connect {
+    if verdict.reproduced_from.is_some()
+        || case.is_prediction()
+        || (verdict.outcome == Outcome::MayBeOver && asked.replay.passes())
+        || asked.depth == Depth::Connect
+    {
         return;
     }
     let from = asked.replay.from.prose();
@@ -134,14 +138,14 @@ fn note_replays(case: &Case, replays: &Replays, verdict: &mut Verdict) {
 fn probe(case: &Case, asked: Asked, attempt: &Attempt) -> Probe {
     // Where the node could not connect, the controller says only whether it could.
     let is_reticent = asked.depth == Depth::Connect && asked.replay.from == Position::Cluster;
-    let step = |step: Step, outcome: &str, detail: String| ProbeStep {
-        step: step.name().to_owned(),
-        outcome: outcome.to_owned(),
-        detail: Some(detail).filter(|detail| !detail.is_empty() && (!is_reticent || outcome == "Skipped")),
+    let step = |step: Step, outcome: StepOutcome, detail: String| ProbeStep {
+        step,
+        outcome,
+        detail: Some(detail).filter(|detail| !detail.is_empty() && (!is_reticent || outcome == StepOutcome::Skipped)),
     };
-    let passed = attempt.passed.iter().map(|(passed, detail)| step(*passed, "Passed", detail.clone()));
+    let passed = attempt.passed.iter().map(|(passed, detail)| step(*passed, StepOutcome::Passed, detail.clone()));
     let failed = attempt.fault.iter().map(|fault| {
-        let outcome = if fault.kind.is_inconclusive() { "Skipped" } else { "Failed" };
+        let outcome = if fault.kind.is_inconclusive() { StepOutcome::Skipped } else { StepOutcome::Failed };
         let elsewhere = if attempt.host() == fault.host { String::new() } else { format!("{}: ", fault.host) };
         step(fault.step, outcome, format!("{elsewhere}{}", fault.kind))
     });
@@ -150,7 +154,7 @@ fn probe(case: &Case, asked: Asked, attempt: &Attempt) -> Probe {
         offered => case.login(offered).map(|login| login.source.clone()),
     };
     Probe {
-        from: asked.replay.from.to_string(),
+        from: asked.replay.from.clone(),
         endpoint: attempt.endpoint.clone(),
         source: attempt.source.clone(),
         credential,
@@ -163,7 +167,7 @@ fn health(case: &Case, replays: &Replays, verdict: &Verdict) -> Health {
         return Health::PASSING;
     }
     let (cause, category) = (verdict.cause, verdict.cause.category());
-    let symptom = case.evidence.symptom();
+    let symptom = case.error;
     let stage = symptom.map_or(Stage::Unknown, |symptom| symptom.stage);
     let witness = replays.all().find(|asked| Some(&asked.replay.from) == verdict.reproduced_from.as_ref());
     let passed =

@@ -3,12 +3,12 @@
 use super::case::Case;
 use super::replays::{Asked, Reproduction, Role};
 use super::{auth, commands, wording};
-use crate::api::Credential;
 use crate::model::cause::{Category, Cause, Retry};
 use crate::model::credentials::{Contents, Credentials, Login, PullSecret, Unused, key_matches, near_miss};
 use crate::model::evidence::{Position, Purpose, Unlisted};
 use crate::model::reference::Reference;
 use crate::model::replay::{Depth, FaultKind};
+use crate::model::report::{Credential, CredentialOutcome};
 use crate::model::verdict::{Confidence, Verdict, advice};
 use crate::text;
 
@@ -264,7 +264,7 @@ fn offer(
     verdict.credentials.push(Credential {
         source: secret.source(),
         key: None,
-        outcome: "NotListed".to_owned(),
+        outcome: CredentialOutcome::NotListed,
         detail,
     });
 }

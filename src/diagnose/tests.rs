@@ -3,6 +3,7 @@
 mod cases;
 mod catalogue;
 mod node;
+mod recovery;
 mod rules;
 mod safety;
 mod snapshot;
@@ -25,10 +26,8 @@ use crate::model::verdict::{Confidence, Outcome, Verdict};
 
 const APP: &str = "r.test/team/app:1";
 const GOOD_PASSWORD: &str = "good-password";
-
-fn now() -> Timestamp {
-    "2026-06-01T12:00:00Z".parse().unwrap()
-}
+/// 2026-06-01T12:00:00Z
+const NOW: Timestamp = Timestamp::constant(1_780_315_200, 0);
 
 /// A Deployment's pod with this error, seen by a controller without agents.
 fn failing(image: &str, error: &str, secrets: Vec<PullSecret>) -> Evidence {
@@ -47,7 +46,7 @@ fn failing(image: &str, error: &str, secrets: Vec<PullSecret>) -> Evidence {
         credentials: Some(Credentials { secrets }),
         node: Some(Node { name: "node1".to_owned(), ..Node::default() }),
         here: Some(Position::Cluster),
-        last_failed_at: Some(now()),
+        last_failed_at: Some(NOW),
         ..Evidence::default()
     }
 }
@@ -72,6 +71,10 @@ fn unauthorized() -> String {
 
 fn transport_error(host: &str, ending: &str) -> String {
     format!("failed to resolve image: failed to do request: Head \"https://{host}/v2/team/app/manifests/1\": {ending}")
+}
+
+fn refused_error() -> String {
+    transport_error("r.test", "dial tcp 10.0.0.1:443: connect: connection refused")
 }
 
 fn secret_of(name: &str, kind: &str, config: Value) -> PullSecret {
@@ -153,6 +156,20 @@ fn private_registry(plan: &Plan) -> Vec<Attempt> {
     attempts.collect()
 }
 
+fn down(_: &Position, _: &Plan) -> Vec<Attempt> {
+    vec![attempt("r.test", Some((Step::Connect, FaultKind::Refused)))]
+}
+
+/// [`private_registry`], for a replay of any depth.
+fn up(_: &Position, plan: &Plan) -> Vec<Attempt> {
+    if plan.depth > Depth::Connect {
+        return private_registry(plan);
+    }
+    let mut connected = attempt("r.test", None);
+    connected.passed.retain(|(step, _)| *step <= Step::Connect);
+    vec![connected]
+}
+
 fn node(name: &str) -> Position {
     Position::Node(name.to_owned())
 }
@@ -167,9 +184,17 @@ fn replayed(from: &Position, attempts: Vec<Attempt>) -> Replay {
 }
 
 /// The verdict once `world` has answered every question, and the questions.
-fn settle(mut evidence: Evidence, world: impl Fn(&Question) -> Option<Answer>) -> (Verdict, Vec<Question>) {
+fn settle(evidence: Evidence, world: impl Fn(&Question) -> Option<Answer>) -> (Verdict, Vec<Question>) {
+    settle_at(NOW, evidence, world)
+}
+
+fn settle_at(
+    now: Timestamp,
+    mut evidence: Evidence,
+    world: impl Fn(&Question) -> Option<Answer>,
+) -> (Verdict, Vec<Question>) {
     loop {
-        let (verdict, questions) = diagnose(&evidence, now());
+        let (verdict, questions) = diagnose(&evidence, now);
         if questions.is_empty() {
             return (verdict, evidence.answers.into_iter().map(|(question, _)| question).collect());
         }

@@ -2,16 +2,16 @@
 
 use super::case::Case;
 use super::commands;
-use crate::api::Fix;
 use crate::model::cause::{Category, Cause};
 use crate::model::credentials::Flaw;
 pub use crate::model::credentials::shown_key as key;
 use crate::model::evidence::Position;
+use crate::model::report::Fix;
 use crate::model::verdict::{Verdict, advice};
 
 /// `host` is the one that failed, if that is known.
 pub fn generic(case: &Case, cause: Cause, host: Option<&str>) -> Verdict {
-    let (image, symptom) = (case.image.as_ref(), case.evidence.symptom());
+    let (image, symptom) = (case.image.as_ref(), case.error);
     let endpoint = host.or(image.map(|image| image.api_host()));
     let host = endpoint.unwrap_or("the registry");
     let full = image.map_or_else(|| "the image".to_owned(), ToString::to_string);
@@ -177,7 +177,7 @@ pub fn generic(case: &Case, cause: Cause, host: Option<&str>) -> Verdict {
 }
 
 fn unknown(case: &Case, image: &str) -> Verdict {
-    let said_something = case.evidence.symptom().is_some_and(|symptom| !symptom.text.is_empty());
+    let said_something = case.error.is_some_and(|symptom| !symptom.text.is_empty());
     let why =
         if said_something { "the runtime's error doesn't say why" } else { "the runtime's error is not available" };
     let mut verdict = Verdict::new(Cause::Unknown, format!("The pull of {image} fails, and {why}."));

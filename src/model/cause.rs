@@ -1,4 +1,4 @@
-//! Every cause that a diagnosis can name, with its category and defaults.
+//! Every cause that a diagnosis can name, and all that follows from it.
 
 use std::fmt;
 
@@ -14,9 +14,24 @@ macro_rules! vocabulary {
                 match self { $(Self::$variant => stringify!($variant)),+ }
             }
         }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::model::cause::UnknownName;
+
+            fn from_str(name: &str) -> Result<Self, Self::Err> {
+                match name {
+                    $(stringify!($variant) => Ok(Self::$variant),)+
+                    _ => Err($crate::model::cause::UnknownName),
+                }
+            }
+        }
     };
 }
 pub(crate) use vocabulary;
+
+/// A name that a newer release may have written.
+#[derive(Debug, PartialEq)]
+pub struct UnknownName;
 
 vocabulary! {
     /// The family of a cause.
@@ -35,8 +50,94 @@ pub enum Retry {
     WontHelp,
 }
 
+/// Whether more evidence would narrow the cause.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    Exact,
+    Vague,
+}
+
+/// Who else meets the cause.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// Whoever pulls the same image with the same login.
+    Anywhere,
+    /// Another machine, with its own network and trust, may well not.
+    Position,
+    /// Whichever node has the same configuration.
+    NodeFiles,
+    OneNode,
+    /// No replay can tell.
+    Unknown,
+}
+
+/// How far a pull got. In the table, `Unknown` leaves it to the error's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    Unknown,
+    /// No registry was contacted.
+    Kubelet,
+    Resolve,
+    Token,
+    /// Fetching manifests by digest, and choosing the platform.
+    Manifest,
+    Blob,
+    Unpack,
+}
+
+/// What a replay must fetch, at least, to meet the cause.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReplayNeed {
+    /// No replay can meet it.
+    Never,
+    /// Only an agent can, by reading its node's files.
+    NodeFiles,
+    Manifest,
+    Platform,
+    Blobs,
+    /// It may take a download, which no replay makes. So a replay that passes says nothing against it.
+    Layers,
+}
+
+/// How a registry's reply shows the cause.
+#[derive(Clone, Copy, PartialEq)]
+enum Reply {
+    NotFound,
+    /// A 401 or 403, which the pod's Secrets may explain.
+    Refusal,
+    /// A refusal that only the registry's words tell from the others.
+    Expiry,
+    /// By the registry's words, whatever the status.
+    Words,
+    Other,
+}
+
+/// The health condition that the cause makes false.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Condition {
+    Reference,
+    Reachable,
+    Authorized,
+    Available,
+    Node,
+    None,
+}
+
+struct Row {
+    category: Category,
+    fix_in: FixIn,
+    retry: Retry,
+    detail: Detail,
+    reach: Reach,
+    stage: Stage,
+    replay: ReplayNeed,
+    reply: Reply,
+    condition: Condition,
+}
+
 macro_rules! causes {
-    ($($cause:ident: $category:ident, $fix_in:ident, $retry:ident;)+) => {
+    ($($cause:ident: $category:ident $fix_in:ident $retry:ident $detail:ident $reach:ident $stage:ident
+        $replay:ident $reply:ident $condition:ident;)+) => {
         vocabulary! {
             /// Why a pull fails. The names are a public contract.
             Cause { $($cause),+ }
@@ -45,59 +146,74 @@ macro_rules! causes {
         impl Cause {
             pub const ALL: &[Cause] = &[$(Cause::$cause),+];
 
-            fn defaults(self) -> (Category, FixIn, Retry) {
-                match self { $(Cause::$cause => (Category::$category, FixIn::$fix_in, Retry::$retry)),+ }
+            fn row(self) -> Row {
+                match self {
+                    $(Cause::$cause => Row {
+                        category: Category::$category,
+                        fix_in: FixIn::$fix_in,
+                        retry: Retry::$retry,
+                        detail: Detail::$detail,
+                        reach: Reach::$reach,
+                        stage: Stage::$stage,
+                        replay: ReplayNeed::$replay,
+                        reply: Reply::$reply,
+                        condition: Condition::$condition,
+                    }),+
+                }
             }
         }
     };
 }
 
+// A new cause takes a row here, its words in `diagnose/wording/causes.rs`, a section in `docs/causes.md`, and a way in:
+// a pattern in `symptom/rules.rs` for an error, or an arm of `cause_of` in `diagnose/classify.rs` for a replay's fault.
 causes! {
-    InvalidImageName:         Reference, Workload, WontHelp;
-    ImageNeverPull:           Reference, Workload, WontHelp;
-    ShortNameUnresolved:      Reference, Workload, WontHelp;
-    ImageNotFound:            Content,   Workload, WontHelp;
-    RepositoryNotFound:       Content,   Workload, WontHelp;
-    TagNotFound:              Content,   Workload, WontHelp;
-    DigestNotFound:           Content,   Workload, WontHelp;
-    PlatformMismatch:         Content,   Workload, WontHelp;
-    BlobMissing:              Content,   Registry, WontHelp;
-    UnsupportedManifest:      Content,   Workload, WontHelp;
-    ContentCorrupt:           Content,   Registry, WontHelp;
-    Unauthorized:             Auth,      Workload, WontHelp;
-    NotFoundOrUnauthorized:   Auth,      Workload, WontHelp;
-    CredentialsMissing:       Auth,      Workload, WontHelp;
-    PullSecretNotFound:       Auth,      Workload, WontHelp;
-    PullSecretMalformed:      Auth,      Workload, WontHelp;
-    PullSecretMismatch:       Auth,      Workload, WontHelp;
-    CredentialsRejected:      Auth,      Workload, WontHelp;
-    CredentialsExpired:       Auth,      Workload, WontHelp;
-    AccessDenied:             Auth,      Registry, WontHelp;
-    CredentialProviderFailed: Auth,      Node,     WontHelp;
-    DnsFailure:               Network,   Network,  MayHelp;
-    ConnectionRefused:        Network,   Registry, MayHelp;
-    HostUnreachable:          Network,   Network,  MayHelp;
-    ConnectionTimeout:        Network,   Network,  MayHelp;
-    ConnectionReset:          Network,   Network,  MayHelp;
-    ProxyFailure:             Network,   Network,  MayHelp;
-    CertificateUntrusted:     Tls,       Node,     WontHelp;
-    CertificateNameMismatch:  Tls,       Registry, WontHelp;
-    CertificateExpired:       Tls,       Registry, WontHelp;
-    TlsHandshakeFailed:       Tls,       Registry, WontHelp;
-    PlainHttpRegistry:        Tls,       Node,     WontHelp;
-    HttpsRequired:            Tls,       Node,     WontHelp;
-    RateLimited:              Registry,  Registry, MayHelp;
-    RegistryError:            Registry,  Registry, MayHelp;
-    NotARegistry:             Registry,  Workload, WontHelp;
-    RegistryPolicyBlocked:    Registry,  Registry, WontHelp;
-    NodeDiskFull:             Node,      Node,     WontHelp;
-    LayerExtractionFailed:    Node,      Node,     WontHelp;
-    PullTimeout:              Node,      Node,     MayHelp;
-    PullQpsExceeded:          Node,      Node,     MayHelp;
-    SignatureRejected:        Node,      Workload, WontHelp;
-    RuntimeConfigInvalid:     Node,      Node,     WontHelp;
-    RuntimeError:             Node,      Node,     MayHelp;
-    Unknown:                  Unknown,   Unknown,  MayHelp;
+    // Cause                  Category  FixIn    Retry    Detail Reach     Stage    Replay    Reply    Condition
+    InvalidImageName:         Reference Workload WontHelp Exact  Anywhere  Kubelet  Never     Other    Reference;
+    ImageNeverPull:           Reference Workload WontHelp Exact  OneNode   Kubelet  Never     Other    None;
+    ShortNameUnresolved:      Reference Workload WontHelp Exact  Anywhere  Kubelet  NodeFiles Other    Reference;
+    ImageNotFound:            Content   Workload WontHelp Vague  Anywhere  Unknown  Manifest  NotFound Available;
+    RepositoryNotFound:       Content   Workload WontHelp Exact  Anywhere  Unknown  Manifest  NotFound Available;
+    TagNotFound:              Content   Workload WontHelp Exact  Anywhere  Unknown  Manifest  NotFound Available;
+    DigestNotFound:           Content   Workload WontHelp Exact  Anywhere  Unknown  Manifest  NotFound Available;
+    PlatformMismatch:         Content   Workload WontHelp Exact  Unknown   Manifest Platform  Other    Available;
+    BlobMissing:              Content   Registry WontHelp Exact  Anywhere  Unknown  Blobs     Other    Available;
+    UnsupportedManifest:      Content   Workload WontHelp Exact  Anywhere  Manifest Platform  Other    Available;
+    ContentCorrupt:           Content   Registry WontHelp Exact  Anywhere  Unknown  Layers    Other    Available;
+    Unauthorized:             Auth      Workload WontHelp Vague  Anywhere  Unknown  Manifest  Refusal  Authorized;
+    NotFoundOrUnauthorized:   Auth      Workload WontHelp Vague  Anywhere  Unknown  Manifest  Refusal  None;
+    CredentialsMissing:       Auth      Workload WontHelp Exact  Anywhere  Unknown  Manifest  Refusal  Authorized;
+    PullSecretNotFound:       Auth      Workload WontHelp Exact  Anywhere  Kubelet  Never     Other    Authorized;
+    PullSecretMalformed:      Auth      Workload WontHelp Exact  Anywhere  Kubelet  Never     Other    Authorized;
+    PullSecretMismatch:       Auth      Workload WontHelp Exact  Anywhere  Unknown  Manifest  Refusal  Authorized;
+    CredentialsRejected:      Auth      Workload WontHelp Exact  Anywhere  Unknown  Manifest  Refusal  Authorized;
+    CredentialsExpired:       Auth      Workload WontHelp Exact  Anywhere  Unknown  Manifest  Expiry   Authorized;
+    AccessDenied:             Auth      Registry WontHelp Exact  Anywhere  Unknown  Manifest  Refusal  Authorized;
+    CredentialProviderFailed: Auth      Node     WontHelp Exact  Unknown   Kubelet  Never     Other    Authorized;
+    DnsFailure:               Network   Network  MayHelp  Exact  Position  Unknown  Manifest  Other    Reachable;
+    ConnectionRefused:        Network   Registry MayHelp  Exact  Position  Unknown  Manifest  Other    Reachable;
+    HostUnreachable:          Network   Network  MayHelp  Exact  Position  Unknown  Manifest  Other    Reachable;
+    ConnectionTimeout:        Network   Network  MayHelp  Exact  Position  Unknown  Manifest  Other    Reachable;
+    ConnectionReset:          Network   Network  MayHelp  Exact  Position  Unknown  Manifest  Other    Reachable;
+    ProxyFailure:             Network   Network  MayHelp  Exact  Position  Unknown  Manifest  Other    Reachable;
+    CertificateUntrusted:     Tls       Node     WontHelp Exact  Position  Unknown  Manifest  Other    Reachable;
+    CertificateNameMismatch:  Tls       Registry WontHelp Exact  Anywhere  Unknown  Manifest  Other    Reachable;
+    CertificateExpired:       Tls       Registry WontHelp Exact  Anywhere  Unknown  Manifest  Other    Reachable;
+    TlsHandshakeFailed:       Tls       Registry WontHelp Exact  Position  Unknown  Manifest  Other    Reachable;
+    PlainHttpRegistry:        Tls       Node     WontHelp Exact  Position  Unknown  Manifest  Other    Reachable;
+    HttpsRequired:            Tls       Node     WontHelp Exact  Position  Unknown  Manifest  Other    Reachable;
+    RateLimited:              Registry  Registry MayHelp  Exact  Position  Unknown  Manifest  Words    None;
+    RegistryError:            Registry  Registry MayHelp  Exact  Position  Unknown  Manifest  Other    None;
+    NotARegistry:             Registry  Workload WontHelp Exact  Anywhere  Unknown  Manifest  Other    Reachable;
+    RegistryPolicyBlocked:    Registry  Registry WontHelp Exact  Anywhere  Unknown  Manifest  Words    None;
+    NodeDiskFull:             Node      Node     WontHelp Exact  OneNode   Unknown  Never     Other    Node;
+    LayerExtractionFailed:    Node      Node     WontHelp Exact  Unknown   Unpack   Never     Other    Node;
+    PullTimeout:              Node      Node     MayHelp  Exact  Anywhere  Unknown  Layers    Other    Node;
+    PullQpsExceeded:          Node      Node     MayHelp  Exact  OneNode   Kubelet  Never     Other    Node;
+    SignatureRejected:        Node      Workload WontHelp Exact  Unknown   Unknown  Never     Other    None;
+    RuntimeConfigInvalid:     Node      Node     WontHelp Exact  NodeFiles Unknown  NodeFiles Other    Node;
+    RuntimeError:             Node      Node     MayHelp  Exact  Unknown   Unknown  Never     Other    Node;
+    Unknown:                  Unknown   Unknown  MayHelp  Vague  Unknown   Unknown  Platform  Other    None;
 }
 
 impl Cause {
@@ -107,20 +223,65 @@ impl Cause {
     }
 
     pub fn category(self) -> Category {
-        self.defaults().0
+        self.row().category
     }
 
     pub fn fix_in(self) -> FixIn {
-        self.defaults().1
+        self.row().fix_in
     }
 
     pub fn retry(self) -> Retry {
-        self.defaults().2
+        self.row().retry
     }
 
-    /// Whether more evidence would narrow this cause.
+    pub fn reach(self) -> Reach {
+        self.row().reach
+    }
+
+    pub fn stage(self) -> Stage {
+        self.row().stage
+    }
+
+    pub fn replay_need(self) -> ReplayNeed {
+        self.row().replay
+    }
+
+    pub fn condition(self) -> Condition {
+        self.row().condition
+    }
+
     pub fn is_unrefined(self) -> bool {
-        matches!(self, Cause::ImageNotFound | Cause::Unauthorized | Cause::NotFoundOrUnauthorized | Cause::Unknown)
+        self.row().detail == Detail::Vague
+    }
+
+    pub fn depends_on_position(self) -> bool {
+        self.reach() == Reach::Position
+    }
+
+    /// Whether the pull ended before any registry answered it.
+    pub fn is_connection_failure(self) -> bool {
+        matches!(self.category(), Category::Network | Category::Tls)
+    }
+
+    pub fn is_not_found(self) -> bool {
+        self.row().reply == Reply::NotFound
+    }
+
+    pub fn is_refusal(self) -> bool {
+        matches!(self.row().reply, Reply::Refusal | Reply::Expiry)
+    }
+
+    /// Whether a registry's words outrank its status when they give this cause.
+    pub fn is_told_in_words(self) -> bool {
+        matches!(self.row().reply, Reply::Words | Reply::Expiry)
+    }
+
+    /// Whether a replay that passes speaks against the cause.
+    pub fn shows_in_a_replay(self) -> bool {
+        match self.replay_need() {
+            ReplayNeed::Never | ReplayNeed::NodeFiles | ReplayNeed::Layers => false,
+            ReplayNeed::Manifest | ReplayNeed::Platform | ReplayNeed::Blobs => self != Cause::Unknown,
+        }
     }
 }
 

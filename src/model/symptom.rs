@@ -14,8 +14,11 @@ mod words;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use jiff::Timestamp;
+
 use self::rules::Certainty;
 use self::words::Words;
+pub use crate::model::cause::Stage;
 use crate::model::cause::{Category, Cause};
 use crate::model::reference::Reference;
 use crate::text;
@@ -34,20 +37,6 @@ const WAITING_REASONS: &[&str] = &[
     "RegistryUnavailable",
     "SignatureValidationFailed",
 ];
-
-/// How far the pull got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Stage {
-    Unknown,
-    /// No registry was contacted.
-    Kubelet,
-    Resolve,
-    Token,
-    /// Fetching manifests by digest, and choosing the platform.
-    Manifest,
-    Blob,
-    Unpack,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Symptom {
@@ -69,6 +58,12 @@ pub struct Symptom {
     pub via_mirror: bool,
     pub status: Option<u16>,
     pub sent_credentials: Option<bool>,
+    /// For a failed lookup: whether DNS denied that the name exists, or gave no answer.
+    pub no_such_host: Option<bool>,
+    /// Whether a timeout came after the connection was made.
+    pub timed_out_connected: bool,
+    /// The node's own time, as a complaint about a certificate's dates gives it.
+    pub node_time: Option<Timestamp>,
     /// The error without its wrappers, safe to publish. Empty if the message holds no error.
     pub text: String,
     /// The remaining errors of a joined list, and an upstream's error if a mirror's leads.
@@ -105,9 +100,10 @@ impl Symptom {
         }
         let symptom = Self::parse(message);
         let by_reason = Self::parse(reason);
-        let (cause, certain, stage) = (by_reason.cause, by_reason.certain, by_reason.stage);
-        let reason_says_more = symptom.cause == Cause::Unknown && cause != Cause::Unknown;
-        Some(if reason_says_more { Symptom { cause, certain, stage, ..symptom } } else { symptom })
+        if symptom.cause != Cause::Unknown || by_reason.cause == Cause::Unknown {
+            return Some(symptom);
+        }
+        Some(Symptom { cause: by_reason.cause, certain: by_reason.certain, stage: by_reason.stage, ..symptom })
     }
 
     /// Reads a pod's event; `None` if it is no pull failure, or only repeats the waiting reason.
@@ -185,7 +181,7 @@ impl Symptom {
         let (facts, words) = facts::read(error);
         let rule = rules::matching(&words).next();
         let cause = rule.map_or(Cause::Unknown, |rule| rule.cause);
-        let stage = facts::stage_of(cause).unwrap_or(facts.stage);
+        let stage = if cause.stage() == Stage::Unknown { facts.stage } else { cause.stage() };
         Symptom {
             cause,
             certain: rule.is_some_and(|rule| rule.certainty == Certainty::Certain),
@@ -201,6 +197,9 @@ impl Symptom {
             via_mirror: facts.via_mirror,
             status: facts.status,
             sent_credentials: facts.sent_credentials,
+            no_such_host: if cause == Cause::DnsFailure { facts::no_such_host(&words) } else { None },
+            timed_out_connected: words.say("tls handshake timeout | awaiting response headers"),
+            node_time: facts::node_time(error),
             text: text::clean(structure::unwrapped(error), MAX_TEXT_BYTES),
             others: Vec::new(),
             mirrors: Vec::new(),

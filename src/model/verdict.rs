@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::api::{Credential, Fix, Probe};
 use crate::model::cause::{Cause, FixIn, Retry, vocabulary};
 use crate::model::position::Position;
+use crate::model::replay::Step;
+pub use crate::model::report::advice;
+use crate::model::report::{Credential, Fix, Probe, StepOutcome};
 use crate::model::symptom::Symptom;
 use crate::text;
 
@@ -30,6 +32,8 @@ pub struct Verdict {
     /// The position whose replay showed the failure.
     pub reproduced_from: Option<Position>,
     pub outcome: Outcome,
+    /// Set while the outcome is `MayBeOver` or `Recovering`.
+    pub recovery: Option<Recovery>,
     pub fixes: Vec<Fix>,
     pub runtime_error: Option<String>,
     pub credentials: Vec<Credential>,
@@ -60,6 +64,14 @@ impl Outcome {
             Outcome::Recovering { .. } | Outcome::Pulls => true,
         }
     }
+}
+
+/// What the next verdict needs to know of a failure that no longer shows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recovery {
+    pub since: Timestamp,
+    /// The summary from before. A stored status doesn't keep it apart.
+    pub failure_summary: Option<String>,
 }
 
 /// What is right and what is wrong along the pull. `None` is "can't tell".
@@ -96,6 +108,7 @@ impl Verdict {
             endpoint: None,
             reproduced_from: None,
             outcome: Outcome::Fails,
+            recovery: None,
             fixes: Vec::new(),
             runtime_error: None,
             credentials: Vec::new(),
@@ -108,7 +121,7 @@ impl Verdict {
     /// Whether the two differ only in what changes by itself: a registry's own words, addresses and request IDs.
     pub fn means_the_same_as(&self, other: &Verdict) -> bool {
         let meaning = |verdict: &Verdict| {
-            let mut verdict = Verdict { runtime_error: None, ..verdict.clone() };
+            let mut verdict = Verdict { runtime_error: None, recovery: None, ..verdict.clone() };
             verdict.probes.iter_mut().flat_map(|probe| &mut probe.steps).for_each(|step| step.detail = None);
             for sentence in verdict.notes.iter_mut().chain([&mut verdict.summary]) {
                 *sentence = text::without_quotations(sentence);
@@ -117,6 +130,21 @@ impl Verdict {
         };
         let error = |verdict: &Verdict| verdict.runtime_error.as_deref().map(|error| Symptom::parse(error).meaning());
         meaning(self) == meaning(other) && error(self) == error(other)
+    }
+
+    /// Since when the error has not shown.
+    pub fn passing_since(&self) -> Option<Timestamp> {
+        match self.outcome {
+            Outcome::Recovering { since } => Some(since),
+            Outcome::MayBeOver => self.recovery.as_ref().map(|recovery| recovery.since),
+            Outcome::Fails | Outcome::Pulls => None,
+        }
+    }
+
+    /// The furthest step at which a replay from there failed.
+    pub fn failed_step(&self, from: &Position) -> Option<Step> {
+        let steps = self.probes.iter().filter(|probe| probe.from == *from).flat_map(|probe| &probe.steps);
+        steps.filter(|step| step.outcome == StepOutcome::Failed).map(|step| step.step).max()
     }
 
     pub fn confirmed_if(mut self, confirmed: bool) -> Self {
@@ -142,9 +170,4 @@ impl Verdict {
             self.notes.push(note);
         }
     }
-}
-
-/// A fix in words alone.
-pub fn advice(description: impl Into<String>) -> Fix {
-    Fix { description: description.into(), command: None, verified: false }
 }

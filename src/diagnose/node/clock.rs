@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use regex::Regex;
 
 use crate::diagnose::case::Case;
-use crate::diagnose::replays::Replays;
+use crate::diagnose::replays::{Replays, Role};
 use crate::diagnose::wording;
 use crate::model::cause::{Cause, FixIn};
 use crate::model::replay::{CertificateProblem, FaultKind, Step};
@@ -19,7 +19,7 @@ const OLDEST_ERROR_SECONDS: i64 = 2 * 3600;
 pub fn wrong_clock(case: &Case, replays: &Replays) -> Option<Verdict> {
     static NODE_TIME: LazyLock<Regex> =
         LazyLock::new(|| text::pattern(r"current time ([0-9TZ:+-]+) is (?:before|after) ([0-9TZ:+-]+)"));
-    let symptom = case.evidence.symptom().filter(|symptom| symptom.cause == Cause::CertificateExpired)?;
+    let symptom = case.error.filter(|symptom| symptom.cause == Cause::CertificateExpired)?;
     let is_valid_now = |kind: &FaultKind| matches!(kind, FaultKind::Certificate(CertificateProblem::Dates, found) if (found.not_before..=found.not_after).contains(&case.now));
     let on_node = replays.node.filter(|node| node.faults().any(|(_, fault)| is_valid_now(&fault.kind)));
     let offset = on_node
@@ -44,6 +44,6 @@ pub fn wrong_clock(case: &Case, replays: &Replays) -> Option<Verdict> {
         scope: Scope::Node,
         fix_in: FixIn::Node,
         reproduced_from,
-        ..verdict.confirmed_if(on_node.is_some())
+        ..verdict.confirmed_if(on_node.is_some_and(|node| node.role == Role::FailingNode))
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::diagnose::case::Case;
 use crate::diagnose::fault;
-use crate::diagnose::replays::{Asked, depends_on_position};
+use crate::diagnose::replays::{Asked, Role, depends_on_position};
 use crate::model::cause::{Category, Cause};
 use crate::model::node_report::{Concern, ConfigFinding, Effect};
 use crate::model::replay::Step;
@@ -17,7 +17,7 @@ pub fn invalid(case: &Case, node: Asked) -> Option<Verdict> {
         let verdict = Verdict::new(Cause::RuntimeConfigInvalid, summary).with_fix(advice(fix));
         Verdict {
             reproduced_from: Some(node.replay.from.clone()),
-            ..verdict.confirmed_if(config.runtime_tested && all_read)
+            ..verdict.confirmed_if(config.runtime_tested && all_read && node.role != Role::StandIn)
         }
     };
     if let Some(fatal) = config.findings.iter().find(|finding| finding.effect == Effect::Fatal)

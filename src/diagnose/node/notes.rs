@@ -2,7 +2,7 @@
 
 use super::config;
 use crate::diagnose::case::Case;
-use crate::diagnose::replays::{Replays, depends_on_position};
+use crate::diagnose::replays::{Replays, Role, depends_on_position};
 use crate::model::cause::{Category, Cause};
 use crate::model::evidence::{AgentStatus, Position};
 use crate::model::node_report::Effect;
@@ -31,6 +31,12 @@ pub fn add_notes(case: &Case, replays: &Replays, verdict: &mut Verdict) {
             AgentStatus::NotConnected | AgentStatus::Ready => format!("The agent on {node_name} has not answered, so the node's own view is missing."),
         });
     };
+    if node.role == Role::StandIn {
+        verdict.note(format!(
+            "This node was not probed. The replay is from {}, where the same image fails with the same error.",
+            node.replay.from.prose()
+        ));
+    }
     let config = &node.replay.config;
     for finding in &config.findings {
         let is_worth_saying = match finding.effect {

@@ -13,7 +13,7 @@ const RECENT: SignedDuration = SignedDuration::from_mins(15);
 
 /// Whether the node's error shows a proxy that its replay didn't use, and so can't judge.
 pub fn has_unseen_proxy(case: &Case, replays: &Replays) -> bool {
-    let is_certain = |cause| case.evidence.symptom().is_some_and(|error| error.cause == cause && error.certain);
+    let is_certain = |cause| case.error.is_some_and(|error| error.cause == cause && error.certain);
     is_certain(Cause::ProxyFailure) && replays.node.is_some_and(|node| !node.replay.config.has_proxy)
 }
 
@@ -34,7 +34,7 @@ pub fn explain_difference(case: &Case, replays: &Replays, verdict: &mut Verdict)
     } else if !node.shows_the_error(case)
         && (matches!(verdict.cause.category(), Category::Network | Category::Tls)
             || verdict.cause == Cause::RuntimeConfigInvalid)
-        && !case.evidence.symptom().is_some_and(got_an_answer)
+        && !case.error.is_some_and(got_an_answer)
         && let Some(edit) = last_edit(&node, verdict.cause)
     {
         verdict.note(reminder(&node, edit));

@@ -5,7 +5,7 @@ use crate::diagnose::replays::{Asked, Replays, Role, depends_on_position};
 use crate::model::cause::{Category, Cause, FixIn};
 use crate::model::evidence::{Position, Purpose};
 use crate::model::replay::{Depth, FaultKind, Step};
-use crate::model::verdict::{Scope, Verdict};
+use crate::model::verdict::{Confidence, Scope, Verdict};
 
 pub fn set_scope<'a>(case: &Case<'a>, replays: &mut Replays<'a>, verdict: &mut Verdict) {
     if verdict.scope != Scope::Unknown || case.evidence.here.is_none() || case.is_prediction() {
@@ -24,15 +24,34 @@ pub fn set_scope<'a>(case: &Case<'a>, replays: &mut Replays<'a>, verdict: &mut V
         && may_differ
         && !is_over
         && (takes_a_node || !fails_here)
-        && let Some(other) = case.evidence.comparison_nodes.first()
     {
         let plan = case.plan(image, &[], node.depth.max(Depth::Manifest));
-        replays.healthy = Asked::new(case, Role::Comparison, Position::Node(other.clone()), Purpose::Compare, plan);
+        for name in &case.evidence.comparison_nodes {
+            let other =
+                Asked::new(case, Role::Comparison, Position::Node(name.clone()), Purpose::Compare, plan.clone());
+            replays.others.extend(other);
+            if case.has_open_questions() || other.is_some_and(|other| gets_through(&other, replays.node)) {
+                break;
+            }
+        }
     }
 
     // A bare connection to the upstream says nothing of a mirror or a proxy.
     let is_bypassed = cause == Cause::ProxyFailure || (has_mirror && cause != Cause::RuntimeConfigInvalid);
-    let elsewhere = replays.healthy.or(replays.here.filter(|here| here.depth > Depth::Connect || !is_bypassed));
+    let here = replays.here.filter(|here| here.depth > Depth::Connect || !is_bypassed);
+    let is_alike = |other: &Asked| match case.error {
+        _ if cause == Cause::RuntimeConfigInvalid => has_same_mistake(other, replays.node),
+        Some(_) => other.shows_the_error(case) || (other.role == Role::Comparison && fails_alike(other, replays.node)),
+        None => fails_alike(other, replays.best()),
+    };
+    let all_answered = replays.others.len() == case.evidence.comparison_nodes.len();
+    let elsewhere = match replays.others.last() {
+        Some(last) if gets_through(last, replays.node) => Some(*last),
+        Some(_) if all_answered || here.as_ref().is_some_and(is_alike) => replays.others.iter().copied().find(is_alike),
+        Some(_) => None,
+        None => here,
+    };
+    let is_over = is_over || !(case.fails_now() || verdict.reproduced_from.is_some());
     let was_met_on_the_way = matches!(category, Category::Network | Category::Tls) || verdict.reproduced_from.is_some();
     let is_in_the_spec = verdict.fix_in == FixIn::Workload && category != Category::Node && !cause.is_unrefined();
     verdict.scope = match (cause, elsewhere) {
@@ -41,21 +60,23 @@ pub fn set_scope<'a>(case: &Case<'a>, replays: &mut Replays<'a>, verdict: &mut V
         (_, Some(other)) if may_differ && was_met_on_the_way && !is_over && gets_through(&other, replays.node) => {
             let how = if other.depth == Depth::Connect { "A connection works" } else { "It works" };
             verdict.say(format!("{how} from {}.", other.replay.from.prose()));
+            if other.replay.from == Position::Local {
+                verdict.confidence = verdict.confidence.min(Confidence::Likely);
+            }
             Scope::Node
         }
         (Cause::RuntimeConfigInvalid, Some(other)) if has_same_mistake(&other, replays.node) => Scope::Cluster,
         (Cause::RuntimeConfigInvalid, _) => Scope::Unknown,
         // The pause image is named by the node, not by the pod.
         _ if case.is_sandbox() && is_in_the_spec => Scope::Unknown,
-        (_, Some(other)) if other.shows_the_error(case) && other.replay.from != Position::Local => Scope::Cluster,
-        (_, Some(other)) if other.role == Role::Comparison && fails_alike(&other, replays.node) => Scope::Cluster,
+        (_, Some(other)) if is_alike(&other) && other.replay.from != Position::Local => Scope::Cluster,
         _ if is_in_the_spec && !has_mirror => Scope::Cluster,
         _ => Scope::Unknown,
     };
 
     if verdict.scope == Scope::Node && category == Category::Network {
         verdict.fix_in = FixIn::Node;
-        if cause == Cause::DnsFailure && replays.healthy.is_none() && !has_mirror {
+        if cause == Cause::DnsFailure && replays.others.is_empty() && !has_mirror {
             verdict.note("Nodes don't use cluster DNS, so a Service's name resolves in pods and not for the runtime.");
         }
     }

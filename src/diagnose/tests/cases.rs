@@ -40,10 +40,8 @@ fn a_digest_that_the_log_says_nothing_about() {
     let journal = format!("Jun 01 12:00:00 host release-image-download.sh[12]: Error: unable to pull {image}\n");
     let finding = paste::findings(journal.as_bytes()).unwrap().remove(0);
     let subject = Subject { image: finding.image, ..Subject::default() };
-    let (pasted, questions) = diagnose(
-        &Evidence { subject, trigger: Trigger::Failed(finding.symptom.clone()), ..Evidence::default() },
-        now(),
-    );
+    let (pasted, questions) =
+        diagnose(&Evidence { subject, trigger: Trigger::Failed(finding.symptom.clone()), ..Evidence::default() }, NOW);
     snapshot.check(&pasted, Unknown, Confidence::Unknown);
     assert_eq!((pasted.fixes[0].command.clone(), questions), (Some(format!("pulldoctor check {image}")), vec![]));
 

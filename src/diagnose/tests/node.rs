@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::model::node_report::{Concern, ConfigFinding, Effect};
+use crate::model::verdict::Scope;
 
 fn on_runtime(runtime: &str, evidence: Evidence) -> Evidence {
     Evidence { node: Some(Node { name: "node1".into(), runtime: runtime.into(), ..Node::default() }), ..evidence }
@@ -67,4 +68,19 @@ fn disk_pressure_is_in_the_summary_only_where_it_explains_the_error() {
     let full = under_pressure("failed to copy: write /var/lib/containerd/x: no space left on device");
     snapshot.check(&full, Cause::NodeDiskFull, Confidence::Confirmed);
     snapshot.add(&under_pressure(&not_found(APP)));
+}
+
+#[test]
+fn a_comparison_node_that_fails_too_proves_nothing_alone() {
+    let scope = |third_node: Option<bool>| {
+        let mut evidence = with_agent(failing(APP, &refused_error(), vec![]));
+        evidence.comparison_nodes.push("node3".to_owned());
+        let (found, _) = settle(evidence, |question| match question {
+            Question::Replay(request) if request.from == Position::Cluster => replay_answer(question, up),
+            Question::Replay(request) if request.from == node("node3") && third_node? => replay_answer(question, up),
+            _ => replay_answer(question, down),
+        });
+        found.scope
+    };
+    assert_eq!([Some(true), Some(false), None].map(scope), [Scope::Node, Scope::Cluster, Scope::Unknown]);
 }

@@ -51,6 +51,27 @@ fn rule_1_without_an_error_our_own_network_is_no_cause() {
 }
 
 #[test]
+fn rule_1_our_own_dns_trouble_is_not_the_nodes() {
+    let snapshot = Snapshot::default();
+    let no_answer = transport_error("r.test", "dial tcp: lookup r.test on 10.0.0.2:53: read udp: i/o timeout");
+    for (error, no_such_host, retry) in [(dns_error(), false, Retry::WontHelp), (no_answer, true, Retry::MayHelp)] {
+        let ours = (Step::Dns, FaultKind::Dns { no_such_host });
+        let found = verdict(failing(APP, &error, vec![]), |_, _| vec![attempt("r.test", Some(ours.clone()))]);
+        assert_eq!((&found.reproduced_from, found.retry), (&None, retry));
+        snapshot.check(&found, DnsFailure, Confirmed);
+    }
+}
+
+#[test]
+fn rule_2_a_secret_is_not_taken_for_another_whose_name_begins_alike() {
+    let snapshot = Snapshot::default();
+    let secrets = vec![secret("regcred-old", "r.test", "wrong"), absent("regcred")];
+    let found = verdict(failing(APP, &unauthorized(), secrets), up);
+    assert_eq!(found.notes, ["Pull Secret regcred does not exist."]);
+    snapshot.check(&found, CredentialsRejected, Confirmed);
+}
+
+#[test]
 fn rule_2_a_missing_secret_beside_a_mistyped_tag_is_a_note() {
     let snapshot = Snapshot::default();
     let found = verdict(failing(APP, &not_found(APP), vec![absent("regcred")]), |_, plan| open_registry(plan, &["v1"]));
@@ -185,7 +206,7 @@ fn rule_5_confirmed_takes_a_reproduction_or_an_error_with_one_reading() {
     let evidence = failing(APP, &unauthorized(), vec![]);
     snapshot.check(&verdict(evidence.clone(), |_, plan| private_registry(plan)), CredentialsMissing, Confirmed);
     snapshot.check(&verdict(evidence.clone(), egress_blocked), CredentialsMissing, Likely);
-    snapshot.check(&diagnose(&evidence, now()).0, CredentialsMissing, Likely);
+    snapshot.check(&diagnose(&evidence, NOW).0, CredentialsMissing, Likely);
     let full = failing(APP, "failed to copy: write /var/lib/containerd/x: no space left on device", vec![]);
     snapshot.check(&verdict(full, egress_blocked), NodeDiskFull, Confirmed);
 }
@@ -223,22 +244,13 @@ fn rule_6_recovery_is_seen_only_from_the_position_that_reproduced_the_failure() 
     let only_here =
         verdict(again.clone(), |from, plan| open_registry(plan, if *from == Position::Cluster { &["1"] } else { &[] }));
     assert_eq!(only_here.outcome, Outcome::Fails);
-    let without_its_agent =
-        verdict(Evidence { agent: AgentStatus::NotConnected, ..again.clone() }, |_, plan| open_registry(plan, &["1"]));
-    assert_eq!((without_its_agent.cause, without_its_agent.outcome), (TagNotFound, Outcome::Fails));
 
-    let recovering = verdict(again.clone(), |_, plan| open_registry(plan, &["1"]));
+    let recovering = verdict(again, |_, plan| open_registry(plan, &["1"]));
     assert_eq!(
         (recovering.cause, recovering.outcome, recovering.retry),
-        (TagNotFound, Outcome::Recovering { since: now() }, Retry::MayHelp)
+        (TagNotFound, Outcome::Recovering { since: NOW }, Retry::MayHelp)
     );
     snapshot.add(&recovering);
-    let long_ago =
-        Verdict { outcome: Outcome::Recovering { since: now() - jiff::SignedDuration::from_mins(10) }, ..recovering };
-    assert_eq!(
-        verdict(Evidence { earlier: Some(long_ago), ..again }, |_, plan| open_registry(plan, &["1"])).outcome,
-        Outcome::Fails
-    );
 }
 
 #[test]
@@ -271,7 +283,7 @@ fn a_login_that_gets_in_shows_that_the_rejected_one_is_not_the_cause() {
     });
     snapshot.check(&found, RepositoryNotFound, Confirmed);
     assert_eq!(
-        found.credentials.iter().map(|credential| &*credential.outcome).collect::<Vec<_>>(),
+        found.credentials.iter().map(|credential| credential.outcome.name()).collect::<Vec<_>>(),
         ["Rejected", "Accepted"]
     );
 }

@@ -68,11 +68,14 @@ pub fn render(verdict: &Verdict) -> String {
     lines.extend(verdict.runtime_error.iter().map(|error| format!("error: {error}")));
     for credential in &verdict.credentials {
         let (key, detail) = (aside(&credential.key), aside(&credential.detail));
-        lines.push(format!("credential: {}{key} {}{detail}", credential.source, credential.outcome));
+        lines.push(format!("credential: {}{key} {}{detail}", credential.source, credential.outcome.name()));
     }
     for probe in &verdict.probes {
-        let steps: Vec<String> =
-            probe.steps.iter().map(|step| format!("{} {}{}", step.step, step.outcome, aside(&step.detail))).collect();
+        let steps: Vec<String> = probe
+            .steps
+            .iter()
+            .map(|step| format!("{} {}{}", step.step.name(), step.outcome.name(), aside(&step.detail)))
+            .collect();
         let (source, credential) = (aside(&probe.source), aside(&probe.credential));
         lines.push(format!("probe: {} to {}{source}{credential}: {}", probe.from, probe.endpoint, steps.join(", ")));
     }

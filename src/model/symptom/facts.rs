@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
+use jiff::Timestamp;
 use regex::Regex;
 
-use super::Stage;
 use super::words::Words;
-use crate::model::cause::Cause;
+use crate::model::cause::Stage;
 use crate::model::reference::{Reference, is_loopback_host, split_host_port};
 use crate::text::{self, pattern};
 
@@ -119,21 +119,18 @@ pub fn read(error: &str) -> (Facts, Words) {
     (facts, words)
 }
 
-/// The stage of a cause that arises in only one.
-pub fn stage_of(cause: Cause) -> Option<Stage> {
-    use Cause::*;
-    match cause {
-        InvalidImageName
-        | ImageNeverPull
-        | ShortNameUnresolved
-        | PullSecretNotFound
-        | PullSecretMalformed
-        | CredentialProviderFailed
-        | PullQpsExceeded => Some(Stage::Kubelet),
-        PlatformMismatch | UnsupportedManifest => Some(Stage::Manifest),
-        LayerExtractionFailed => Some(Stage::Unpack),
-        _ => None,
-    }
+/// Whether a failed lookup was denied or went unanswered. `None` where the words allow either.
+pub fn no_such_host(words: &Words) -> Option<bool> {
+    const NO_ANSWER: &str = "server misbehaving | temporary failure,error | try again | timeout | connection refused \
+        | network is unreachable | no route to host | operation not permitted";
+    const NO_SUCH_HOST: &str =
+        "no such host | no address associated with | name or service not known | name does not resolve";
+    if words.say(NO_ANSWER) { Some(false) } else { words.say(NO_SUCH_HOST).then_some(true) }
+}
+
+pub fn node_time(error: &str) -> Option<Timestamp> {
+    static NODE_TIME: LazyLock<Regex> = LazyLock::new(|| pattern(r"current time ([0-9TZ:+-]+) is (?:before|after) "));
+    NODE_TIME.captures(error)?[1].parse().ok()
 }
 
 /// The first image that the message names, which is the outermost layer's name for it.

@@ -1,0 +1,248 @@
+//! Rule 6: what becomes of a verdict once its error no longer shows.
+
+use jiff::SignedDuration;
+
+use super::*;
+use crate::model::cause::Cause::*;
+use crate::model::cause::Retry;
+use crate::model::evidence::{FailingNode, Purpose};
+use crate::model::verdict::Confidence::{Confirmed, Likely};
+use crate::model::verdict::Scope;
+
+const FIXED: Outcome = Outcome::Recovering { since: NOW };
+
+fn refused(password: &str) -> Evidence {
+    failing(APP, &refused_error(), vec![secret("s", "r.test", password)])
+}
+
+fn after(earlier: &Verdict, evidence: &Evidence) -> Evidence {
+    Evidence { earlier: Some(earlier.clone()), ..evidence.clone() }
+}
+
+fn during_outage(evidence: &Evidence) -> Verdict {
+    let found = verdict(evidence.clone(), down);
+    assert_eq!((found.cause, found.confidence), (ConnectionRefused, Confirmed));
+    found
+}
+
+fn on_two_nodes(evidence: Evidence, has_agent: bool) -> Evidence {
+    Evidence { other_failing_nodes: vec![FailingNode { name: "node3".to_owned(), has_agent }], ..with_agent(evidence) }
+}
+
+/// A firewall on these nodes.
+fn refused_on(nodes: &[&str]) -> impl Fn(&Position, &Plan) -> Vec<Attempt> {
+    move |from, plan| if nodes.iter().any(|name| *from == node(name)) { down(from, plan) } else { up(from, plan) }
+}
+
+#[test]
+fn a_wrong_password_comes_back_after_an_outage() {
+    let snapshot = Snapshot::default();
+    for evidence in [refused("wrong"), with_agent(refused("wrong"))] {
+        let back = verdict(after(&during_outage(&evidence), &evidence), up);
+        snapshot.check(&back, CredentialsRejected, Confirmed);
+        assert_eq!((back.outcome, back.retry), (Outcome::Fails, Retry::WontHelp));
+        assert_eq!(verdict(after(&back, &evidence), up), back);
+
+        let repaired = Evidence { credentials: refused(GOOD_PASSWORD).credentials, ..after(&back, &evidence) };
+        let fixed = verdict(repaired, up);
+        assert_eq!((fixed.cause, fixed.outcome), (CredentialsRejected, FIXED));
+    }
+}
+
+#[test]
+fn fixed_takes_a_whole_pull_with_the_pods_logins() {
+    let snapshot = Snapshot::default();
+    let evidence = refused(GOOD_PASSWORD);
+    let (fixed, asked) = settle(after(&during_outage(&evidence), &evidence), |question| replay_answer(question, up));
+    assert_eq!(fixed.outcome, FIXED);
+    let Some(Question::Replay(whole)) = asked.last() else { panic!("{asked:?}") };
+    assert_eq!((&whole.from, whole.purpose), (&Position::Cluster, Purpose::ConfirmRecovery));
+    assert_eq!((whole.plan.depth, whole.plan.logins.len()), (Depth::Blobs, 1));
+    assert_eq!(verdict(after(&fixed, &evidence), up), fixed);
+    snapshot.add(&fixed);
+}
+
+#[test]
+fn a_later_step_that_hid_behind_the_first_fault_becomes_the_verdict() {
+    let snapshot = Snapshot::default();
+    let lacks_blob = |_: &Position, plan: &Plan| {
+        let fault = (Step::Blob, FaultKind::Missing("sha256:aa".to_owned()));
+        vec![attempt("r.test", (plan.depth >= Depth::Blobs).then_some(fault))]
+    };
+    for evidence in [failing(APP, &not_found(APP), vec![]), with_agent(failing(APP, &not_found(APP), vec![]))] {
+        let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &[]));
+        snapshot.check(&verdict(after(&earlier, &evidence), lacks_blob), BlobMissing, Confirmed);
+    }
+}
+
+#[test]
+fn a_mirror_or_a_second_login_that_hid_behind_an_outage_becomes_the_verdict() {
+    let snapshot = Snapshot::default();
+    let evidence = with_agent(failing(APP, &refused_error(), vec![]));
+    let mirror_lacks_tag = verdict(after(&during_outage(&evidence), &evidence), |from, plan| {
+        let lacks_tag = mirror((Step::Manifest, FaultKind::NotFound(Repository::Exists(None))));
+        if *from == Position::Cluster { up(from, plan) } else { vec![lacks_tag] }
+    });
+    snapshot.check(&mirror_lacks_tag, TagNotFound, Confirmed);
+
+    let secrets = vec![secret("old", "r.test", "wrong"), secret("new", "r.test", GOOD_PASSWORD)];
+    let evidence = failing(APP, &refused_error(), secrets);
+    let second_login_finds_nothing = verdict(after(&during_outage(&evidence), &evidence), |from, plan| {
+        let mut attempts = up(from, plan);
+        if let Some(second) = attempts.get_mut(1) {
+            let kind = FaultKind::NotFound(Repository::Missing);
+            second.fault = Some(Fault { step: Step::Manifest, host: "r.test".to_owned(), kind });
+        }
+        attempts
+    });
+    snapshot.check(&second_login_finds_nothing, RepositoryNotFound, Confirmed);
+}
+
+#[test]
+fn what_stops_only_the_controller_is_neither_fixed_nor_the_cause() {
+    let snapshot = Snapshot::default();
+    let evidence = failing(APP, &refused_error(), vec![]);
+    let earlier = during_outage(&evidence);
+    let speaks_ssh = |from: &Position, plan: &Plan| match plan.depth {
+        Depth::Connect => up(from, plan),
+        _ => vec![attempt("r.test", Some((Step::Tls, FaultKind::Handshake("a banner".to_owned()))))],
+    };
+    // The node may have a login of its own.
+    for found in [verdict(after(&earlier, &evidence), up), verdict(after(&earlier, &evidence), speaks_ssh)] {
+        snapshot.check(&found, ConnectionRefused, Likely);
+        assert_eq!(found.outcome, Outcome::MayBeOver);
+        assert!(!render(&found).contains("banner"), "{}", render(&found));
+    }
+}
+
+#[test]
+fn an_outage_does_not_replace_the_lasting_cause_that_it_hides() {
+    let evidence = with_agent(failing(APP, &unauthorized(), vec![secret("s", "r.test", "wrong")]));
+    let earlier = verdict(evidence.clone(), up);
+    assert_eq!(verdict(after(&earlier, &evidence), down), earlier);
+}
+
+#[test]
+fn one_repaired_node_does_not_fix_another() {
+    let snapshot = Snapshot::default();
+    let evidence = on_two_nodes(refused(GOOD_PASSWORD), true);
+    let earlier = verdict(evidence.clone(), refused_on(&["node1", "node3"]));
+    let half = verdict(after(&earlier, &evidence), refused_on(&["node3"]));
+    snapshot.check(&half, ConnectionRefused, Confirmed);
+    assert_eq!((half.outcome, &half.reproduced_from), (Outcome::Fails, &Some(node("node3"))));
+    assert_eq!(verdict(after(&half, &evidence), refused_on(&["node3"])), half);
+    assert_eq!(verdict(after(&half, &evidence), up).outcome, FIXED);
+}
+
+#[test]
+fn a_node_without_an_agent_prevents_fixed_only_if_the_fault_was_the_nodes_own() {
+    let snapshot = Snapshot::default();
+    let evidence = on_two_nodes(refused(GOOD_PASSWORD), false);
+    assert_eq!(verdict(after(&during_outage(&evidence), &evidence), up).outcome, FIXED);
+
+    let earlier = verdict(evidence.clone(), refused_on(&["node1", "node3"]));
+    let found = verdict(after(&earlier, &evidence), up);
+    assert_eq!(found.outcome, Outcome::MayBeOver);
+    assert_eq!(verdict(after(&found, &evidence), up), found);
+    snapshot.add(&found);
+}
+
+#[test]
+fn fixed_is_withdrawn_for_good_when_kubelet_fails_again_or_takes_too_long() {
+    let evidence = refused(GOOD_PASSWORD);
+    let fixed = verdict(after(&during_outage(&evidence), &evidence), up);
+    let later = |earlier: &Verdict, seconds, failed_after| {
+        let last_failed_at = Some(NOW + SignedDuration::from_secs(failed_after));
+        let evidence = Evidence { last_failed_at, ..after(earlier, &evidence) };
+        settle_at(NOW + SignedDuration::from_secs(seconds), evidence, |question| replay_answer(question, up)).0
+    };
+    assert_eq!(later(&fixed, 100, 90).outcome, FIXED);
+    assert_eq!(later(&fixed, 420, 0).outcome, FIXED);
+    for (seconds, failed_after) in [(100, 91), (421, 0)] {
+        let mut found = fixed.clone();
+        for round in 0..3 {
+            found = later(&found, seconds + round * 60, failed_after);
+            assert_eq!(found.outcome, Outcome::Fails, "{}", render(&found));
+        }
+    }
+
+    let last_failed_at = Some(NOW + SignedDuration::from_secs(91));
+    let evidence = Evidence { last_failed_at, ..after(&fixed, &evidence) };
+    let (before_any_answer, _) = diagnose(&evidence, NOW + SignedDuration::from_secs(100));
+    assert_eq!(before_any_answer.outcome, Outcome::Fails);
+}
+
+#[test]
+fn an_old_error_that_no_longer_shows_may_be_over() {
+    let snapshot = Snapshot::default();
+    let old = |here, kind: Option<&str>| {
+        let mut evidence = refused(GOOD_PASSWORD);
+        evidence.here = Some(here);
+        evidence.last_failed_at = Some(NOW - SignedDuration::from_mins(4));
+        evidence.subject.owner = kind.map(|kind| Owner { kind: kind.into(), name: "web".into(), ..Owner::default() });
+        verdict(evidence, up)
+    };
+    for found in [
+        old(Position::Local, Some("Deployment")),
+        old(Position::Local, Some("Job")),
+        old(Position::Local, None),
+        old(Position::Cluster, Some("StatefulSet")),
+    ] {
+        snapshot.check(&found, ConnectionRefused, Likely);
+        assert_eq!((found.outcome, found.scope, found.retry), (Outcome::MayBeOver, Scope::Unknown, Retry::MayHelp));
+    }
+}
+
+#[test]
+fn an_old_error_that_no_replay_could_meet_is_not_over() {
+    let corrupt = "failed commit on ref \"layer-sha256:aa\": unexpected commit digest sha256:bb, expected sha256:aa";
+    let proxy = transport_error("r.test", "proxyconnect tcp: dial tcp 10.0.0.1:3128: connect: connection refused");
+    for error in [corrupt, &proxy, "no space left on device"] {
+        let evidence = Evidence { here: Some(Position::Local), last_failed_at: None, ..failing(APP, error, vec![]) };
+        assert_eq!(verdict(evidence, |_, plan| open_registry(plan, &["1"])).outcome, Outcome::Fails, "{error}");
+    }
+}
+
+#[test]
+fn only_a_fresh_error_shows_that_only_the_node_fails() {
+    let snapshot = Snapshot::default();
+    let fresh = verdict(refused(GOOD_PASSWORD), up);
+    snapshot.check(&fresh, ConnectionRefused, Confirmed);
+    let local = verdict(Evidence { here: Some(Position::Local), ..refused(GOOD_PASSWORD) }, up);
+    snapshot.check(&local, ConnectionRefused, Likely);
+    assert_eq!([fresh.scope, local.scope], [Scope::Node; 2]);
+
+    let old = Evidence { last_failed_at: Some(NOW - SignedDuration::from_secs(31)), ..refused(GOOD_PASSWORD) };
+    assert_eq!(verdict(after(&fresh, &old), up), fresh);
+    let may_be_over = verdict(old.clone(), up);
+    assert_eq!(may_be_over.outcome, Outcome::MayBeOver);
+    assert_eq!(verdict(after(&may_be_over, &old), up), may_be_over);
+    assert_eq!(verdict(after(&may_be_over, &refused(GOOD_PASSWORD)), up), fresh);
+}
+
+#[test]
+fn a_verdict_whose_agent_has_gone_is_kept_until_the_controller_contradicts_it() {
+    let evidence = with_agent(failing(APP, &not_found(APP), vec![]));
+    let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &[]));
+    let alone = Evidence { agent: AgentStatus::NotConnected, ..after(&earlier, &evidence) };
+    assert_eq!(verdict(alone.clone(), |_, plan| open_registry(plan, &[])), earlier);
+    assert_eq!(verdict(alone, |_, plan| open_registry(plan, &["1"])).outcome, Outcome::MayBeOver);
+}
+
+#[test]
+fn a_stand_in_neither_confirms_nor_recovers() {
+    let snapshot = Snapshot::default();
+    let evidence = Evidence { agent: AgentStatus::StandIn("other".to_owned()), ..refused(GOOD_PASSWORD) };
+    let (earlier, asked) = settle(evidence.clone(), |question| replay_answer(question, refused_on(&["other"])));
+    snapshot.check(&earlier, ConnectionRefused, Likely);
+    assert!(
+        asked.iter().all(|question| matches!(question, Question::Replay(request) if request.plan.logins.is_empty()))
+    );
+
+    let repaired = verdict(after(&earlier, &evidence), |_, plan| open_registry(plan, &["1"]));
+    assert_eq!((repaired.outcome, &repaired.reproduced_from), (Outcome::Fails, &None));
+    snapshot.add(&repaired);
+
+    // What the controller meets too needs no stand-in.
+    assert_eq!(verdict(after(&during_outage(&evidence), &evidence), up).outcome, FIXED);
+}

@@ -1,0 +1,58 @@
+//! What a verdict shows beside its cause: the fixes, and what became of each login and each replay.
+
+use crate::model::cause::vocabulary;
+use crate::model::position::Position;
+use crate::model::replay::Step;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fix {
+    pub description: String,
+    /// A POSIX shell command that makes the change.
+    pub command: Option<String>,
+    /// Whether the step that failed in the replay passed with this change.
+    pub verified: bool,
+}
+
+/// A fix in words alone.
+pub fn advice(description: impl Into<String>) -> Fix {
+    Fix { description: description.into(), command: None, verified: false }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Credential {
+    pub source: String,
+    /// The entry that matches the image, or nearly does.
+    pub key: Option<String>,
+    pub outcome: CredentialOutcome,
+    pub detail: Option<String>,
+}
+
+vocabulary! {
+    CredentialOutcome {
+        Accepted, Rejected, Denied, Expired, Untested, NotFound, Unreadable, Malformed, Empty, NoMatch, Blocked,
+        NotListed,
+    }
+}
+
+/// The pull, replayed at one endpoint from one position.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub from: Position,
+    pub endpoint: String,
+    /// The node's file that configures the endpoint.
+    pub source: Option<String>,
+    /// The source of the login that was on offer.
+    pub credential: Option<String>,
+    pub steps: Vec<ProbeStep>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProbeStep {
+    pub step: Step,
+    pub outcome: StepOutcome,
+    pub detail: Option<String>,
+}
+
+vocabulary! {
+    StepOutcome { Passed, Failed, Skipped }
+}
