@@ -3,6 +3,7 @@
 mod calls;
 pub mod compose;
 mod failure;
+pub mod group;
 pub mod next_pod;
 mod owner;
 mod pod;
@@ -10,7 +11,10 @@ mod reads;
 pub mod status;
 
 pub use self::calls::{PAGE_SIZE, error_message, visit, with_deadline};
-pub use self::failure::{Failure, PodFacts};
-pub use self::owner::diagnosis_name;
+pub use self::failure::{Failure, FailureEnd, PodFacts};
+pub use self::owner::{ImageUse, as_workload};
 pub use self::pod::{Pod, PodEvent, Spec};
-pub use self::reads::Cluster;
+pub use self::reads::{Access, Cluster};
+
+/// On each diagnosis: `NAMESPACE/NAME` of the Lease that shows whether its controller is alive.
+pub const LEASE_ANNOTATION: &str = "pulldoctor.dev/lease";

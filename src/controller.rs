@@ -1,30 +1,28 @@
-//! The controller.
+//! The controller. `state` decides, and the other modules do the I/O around it.
 //!
 //! ```text
-//! watches -> tracker -> one group per diagnosis -> reconciler -> PullDiagnosis, events, metrics
-//!                                                   '- one inquiry per way in which the group's pods fail
+//! watches -> Input -> state -> Action -> leader -+- calls, store -> Input
+//!                                                '- events, metrics
 //! ```
 
+mod calls;
 mod election;
 mod events;
-mod group;
-mod groups;
 mod http;
-mod inquiry;
+mod leader;
 mod metrics;
 mod options;
 mod preflight;
-mod recheck;
-mod reconciler;
+mod state;
 mod store;
-mod tracker;
+#[cfg(test)]
+mod tests;
 mod watches;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use anyhow::Context as _;
-use futures::future::join_all;
 use kube::{Client, Config};
 use tracing::info;
 
@@ -33,15 +31,11 @@ use self::events::Pacer;
 use self::metrics::Metrics;
 pub use self::options::Options;
 use crate::agent::{self, Agents, Channel};
-use crate::cluster::Cluster;
-use crate::investigate::Investigator;
-use crate::model::evidence::Position;
+use crate::cluster::{Access, Cluster};
+use crate::investigate::{Investigator, Network};
 use crate::probe::{self, Guard, Prober};
 use crate::support::net;
 use crate::support::sync::FairLimit;
-
-/// On each diagnosis: `NAMESPACE/NAME` of the Lease that shows whether its controller is alive.
-pub const LEASE_ANNOTATION: &str = "pulldoctor.dev/lease";
 
 /// Pods and owners that are read at once, in all and for one namespace.
 const READS: usize = 12;
@@ -53,6 +47,7 @@ struct Context {
     /// The controller's own.
     namespace: String,
     cluster: Arc<Cluster>,
+    agents: Option<Arc<Agents>>,
     investigator: Investigator,
     metrics: Arc<Metrics>,
     event_pacer: Pacer,
@@ -98,8 +93,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 async fn lead(context: &Arc<Context>) {
     let options = &context.options;
     let channel = async {
-        let (Some((namespace, account)), Some(agents)) = (&options.agent_service_account, &context.investigator.agents)
-        else {
+        let (Some((namespace, account)), Some(agents)) = (&options.agent_service_account, &context.agents) else {
             return;
         };
         let channel = Channel {
@@ -112,35 +106,43 @@ async fn lead(context: &Arc<Context>) {
         };
         agent::serve(channel.into(), || context.metrics.error("serve_agents")).await;
     };
-    let scopes = options.scopes();
-    context.unsynced.store(scopes.len(), std::sync::atomic::Ordering::Relaxed);
-    tokio::join!(channel, join_all(scopes.into_iter().map(|scope| watches::run(context, scope))));
+    tokio::join!(channel, leader::run(context));
 }
 
 impl Context {
-    /// The value of [`LEASE_ANNOTATION`].
+    /// The value of [`crate::cluster::LEASE_ANNOTATION`].
     fn lease(&self) -> String {
         format!("{}/{}", self.namespace, self.options.name)
     }
 
     fn new(options: Options, config: Config) -> anyhow::Result<Self> {
         let namespace = options.own_namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let mut cluster = Cluster::new(Client::try_from(config).context("can't configure a Kubernetes client")?);
-        (cluster.reads_secrets, cluster.names_other_namespaces) = (!options.no_secrets, options.name_other_namespaces);
-        let cluster = Arc::new(cluster);
+        let client = Client::try_from(config).context("can't configure a Kubernetes client")?;
+        let access =
+            Access { reads_secrets: !options.no_secrets, names_other_namespaces: options.name_other_namespaces };
+        let cluster = Arc::new(Cluster::new(client, access));
 
         let roots = probe::system_roots(options.extra_ca_file.as_deref())?;
-        let prober = Prober::new(Guard { denied: options.deny_range.clone(), enters_loopback: false }, roots);
+        let network = Network {
+            prober: Prober::new(Guard { denied: options.deny_range.clone(), enters_loopback: false }, roots),
+            proxy: options.proxy()?,
+            plain_http: Vec::new(),
+        };
         let agents = options.agent_service_account.is_some().then(Arc::<Agents>::default);
         let metrics = Metrics::new(agents.clone());
-        let mut investigator = Investigator::new(Position::Cluster, prober, options.proxy()?, options.recheck_interval);
         let observer = metrics.clone();
-        investigator.on_replay = Box::new(move |position, took| observer.probed(position, took));
-        (investigator.cluster, investigator.agents) = (Some(cluster.clone()), agents);
+        let investigator = Investigator::for_controller(
+            network,
+            cluster.clone(),
+            agents.clone(),
+            options.recheck_interval.max(state::MAX_SHARED_FAILURE_AGE),
+            Box::new(move |position, took| observer.probed(position, took)),
+        );
         Ok(Context {
             options,
             namespace,
             cluster,
+            agents,
             investigator,
             metrics,
             event_pacer: Pacer::new(),

@@ -4,6 +4,7 @@ pub mod cause;
 pub mod credentials;
 pub mod evidence;
 pub mod node_report;
+pub mod observation;
 pub mod platform;
 pub mod position;
 pub mod reference;

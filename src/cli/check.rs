@@ -17,6 +17,7 @@ use super::{output, progress, registries};
 use crate::cli::manifests::Manifests;
 use crate::cluster::next_pod::{NextPods, Origin, Platforms, Secrets};
 use crate::cluster::{Cluster, with_deadline};
+use crate::investigate::Investigator;
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Evidence, Subject};
 use crate::model::platform::Platform;
@@ -59,21 +60,22 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
-    let mut investigator = options.registries.investigator(None)?;
+    let network = options.registries.network()?;
     let connection = connect(options).await?;
     let namespace =
         connection.as_ref().map(|connection| &connection.namespace).or(options.connection.namespace.as_ref());
     let namespace = namespace.map_or("default", String::as_str).to_owned();
-    investigator.cluster = connection.map(|connection| connection.cluster);
+    let cluster = connection.map(|connection| connection.cluster);
 
-    let of_pods = of_pods(options, investigator.cluster.as_deref(), &namespace).await?;
+    let of_pods = of_pods(options, cluster.as_deref(), &namespace).await?;
     let mut pulls = bare_images(options).await;
     pulls.extend(of_pods);
 
+    let investigator = Investigator::for_command(network, cluster);
     let jobs = pulls.into_iter().map(|(origin, mut evidence)| {
         let investigator = &investigator;
         async move {
-            let verdict = investigator.investigate(&mut evidence, &registries::occasion(), drop).await;
+            let verdict = investigator.investigate(&mut evidence).await;
             Check::new(origin, evidence.subject, &verdict)
         }
     });

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-use crate::cluster::{Cluster, error_message};
+use crate::cluster::{Access, Cluster, error_message};
 use crate::support::flags;
 
 #[derive(clap::Args)]
@@ -68,10 +68,10 @@ impl Options {
             config.auth_info.impersonate_groups = Some(self.as_group.clone());
         }
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let mut cluster = Cluster::new(Client::try_from(config).map_err(first_line).context("no usable kubeconfig")?);
+        let client = Client::try_from(config).map_err(first_line).context("no usable kubeconfig")?;
         // The user's own rights decide what may be seen.
-        cluster.names_other_namespaces = true;
-        Ok(Connection { cluster: cluster.into(), namespace })
+        let access = Access { reads_secrets: true, names_other_namespaces: true };
+        Ok(Connection { cluster: Cluster::new(client, access).into(), namespace })
     }
 }
 

@@ -47,14 +47,15 @@ pub fn body(page: &mut Page, facts: &[(&str, String)], status: &PullDiagnosisSta
             page.command(MARGIN, command);
         }
     }
-    if !status.notes.is_empty() || !status.other_causes.is_empty() {
+    let notes: Vec<&str> = status.reason_to_wait().into_iter().chain(status.notes.iter().map(String::as_str)).collect();
+    if !notes.is_empty() || !status.other_causes.is_empty() {
         page.gap();
     }
     for other in &status.other_causes {
         let pods = count(usize::try_from(other.pod_count).unwrap_or_default(), "pod");
         field(page, "Also", &format!("{}, for {pods}: {}", other.cause, other.summary));
     }
-    for note in &status.notes {
+    for note in notes {
         field(page, "Note", note);
     }
 }

@@ -14,17 +14,15 @@ use kube::Resource;
 use kube::api::ListParams;
 use serde::Serialize;
 
-use self::stored::{Controller, Stored};
+use self::stored::{ControllerStatus, Stored};
 use self::target::Target;
 use super::connection::{self, Connection, reason};
 use super::{describe, output, progress, registries};
 use crate::api::{PullDiagnosisStatus, Workload};
-use crate::cluster::compose;
-use crate::cluster::{Cluster, Failure, Pod, PodEvent, diagnosis_name, visit};
+use crate::cluster::group::{self, Group, Member, ObjectKey};
+use crate::cluster::{Cluster, Failure, Pod, PodEvent, compose, visit};
 use crate::investigate::Investigator;
 
-/// How many different errors of one workload and image are looked into.
-const MAX_KINDS: usize = 4;
 const CONCURRENT_READS: usize = 16;
 
 #[derive(clap::Args)]
@@ -68,34 +66,33 @@ struct Diagnosis {
     status: PullDiagnosisStatus,
 }
 
-/// The failures that the controller would give one PullDiagnosis.
-struct Group {
-    workload: Option<Workload>,
-    failures: Vec<Arc<Failure>>,
-}
-
-/// A namespace and a PullDiagnosis's name.
-type Key = (String, String);
-
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let Connection { cluster, namespace } = options.connection.connect().await?;
-    let namespace = Some(&*namespace).filter(|_| !options.all_namespaces);
-    let (target, scope) = (options.target.as_ref(), connection::scope(namespace));
+    let namespace = if options.all_namespaces { None } else { Some(&*namespace) };
+    let target = options.target.as_ref();
+    let scope = connection::scope(namespace);
     let pods = target::pods(&cluster, namespace, target).await?;
     let groups = group(&cluster, failures(&cluster, namespace, &pods).await).await?;
     let mut stored = if options.local { BTreeMap::new() } else { stored::read(&cluster.client, namespace).await };
 
-    let investigator = options.registries.investigator(Some(cluster))?;
-    let jobs = groups.into_iter().map(|(key, group)| diagnose(&investigator, group, stored.remove(&key))).collect();
+    let investigator = Investigator::for_command(options.registries.network()?, Some(cluster.clone()));
+    let job = |(key, group): (ObjectKey, Group)| {
+        let stored = stored.remove(&key);
+        diagnose(&cluster, &investigator, key.namespace, group, stored)
+    };
+    let jobs = groups.into_iter().map(job).collect();
     let mut diagnoses: Vec<Diagnosis> =
         progress::run("Diagnosing", jobs).await.into_iter().collect::<Result<_, _>>()?;
     // A PullDiagnosis outlives its pods, and is then all that is left to show.
     let outlives_its_pods = |stored: &Stored| match target {
         Some(target) => pods.is_empty() && target.is_subject_of(&stored.object),
-        None => stored.is_open() && stored.controller != Controller::Stopped,
+        None => stored.is_open() && stored.controller != ControllerStatus::Stopped,
     };
     diagnoses.extend(stored.into_values().filter(outlives_its_pods).map(Stored::into_diagnosis));
-    if let Some(target) = target.filter(|_| pods.is_empty() && diagnoses.is_empty()) {
+    if let Some(target) = target
+        && pods.is_empty()
+        && diagnoses.is_empty()
+    {
         return Err(anyhow!(target.not_found(&scope)));
     }
 
@@ -114,13 +111,13 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 async fn failures(cluster: &Cluster, namespace: Option<&str>, pods: &[Pod]) -> Vec<Failure> {
     let waiting: HashMap<&str, &Pod> =
         pods.iter().filter(|pod| target::may_wait(pod)).map(|pod| (pod.event_uid(), pod)).collect();
-    let mut reported: HashMap<String, Vec<(_, Arc<Failure>)>> = HashMap::new();
+    let mut reported: HashMap<String, Vec<Arc<Failure>>> = HashMap::new();
     if !waiting.is_empty() {
         let warnings = ListParams::default().fields("involvedObject.kind=Pod,type=Warning");
         let note = |event: PodEvent| {
             let failure = waiting.get(&*event.involved_object.uid).and_then(|pod| pod.failure_in(&event));
             if let Some(failure) = failure {
-                reported.entry(event.involved_object.uid).or_default().push((event.last_timestamp, failure.into()));
+                reported.entry(event.involved_object.uid).or_default().push(failure.into());
             }
         };
         if let Err(error) = visit(&cluster.client, PodEvent::url_path(&(), namespace), warnings, note).await {
@@ -129,48 +126,49 @@ async fn failures(cluster: &Cluster, namespace: Option<&str>, pods: &[Pod]) -> V
     }
     let of_pod = |pod: &Pod| {
         let mut reported = reported.remove(pod.event_uid()).unwrap_or_default();
-        reported.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
-        pod.failures(&reported.into_iter().map(|(_, failure)| failure).collect::<Vec<_>>())
+        reported.sort_by_key(|failure| std::cmp::Reverse(failure.failed_at));
+        pod.failures(&reported, None)
     };
     pods.iter().flat_map(of_pod).collect()
 }
 
-async fn group(cluster: &Cluster, failures: Vec<Failure>) -> anyhow::Result<BTreeMap<Key, Group>> {
+async fn group(cluster: &Cluster, failures: Vec<Failure>) -> anyhow::Result<BTreeMap<ObjectKey, Group>> {
     let with_workload = |failure: Failure| async {
-        let owner = cluster.top_owner(&failure.pod).await.map_err(unread)?;
-        anyhow::Ok((failure.pod.workload(owner.as_ref()), failure))
+        let workload = cluster.workload(&failure.pod).await.map_err(unread)?;
+        anyhow::Ok(Member { workload, failure: failure.into() })
     };
-    let mut owned = stream::iter(failures).map(with_workload).buffered(CONCURRENT_READS);
-    let mut groups: BTreeMap<Key, Group> = BTreeMap::new();
-    while let Some((workload, failure)) = owned.try_next().await? {
-        let key = (failure.pod.namespace.clone(), diagnosis_name(workload.as_ref(), &failure.image));
-        groups.entry(key).or_insert(Group { workload, failures: Vec::new() }).failures.push(failure.into());
+    let mut members = stream::iter(failures).map(with_workload).buffered(CONCURRENT_READS);
+    let mut groups: BTreeMap<ObjectKey, Group> = BTreeMap::new();
+    while let Some(member) = members.try_next().await? {
+        groups.entry(member.diagnosis()).or_default().insert(member);
     }
     Ok(groups)
 }
 
-async fn diagnose(investigator: &Investigator, group: Group, stored: Option<Stored>) -> anyhow::Result<Diagnosis> {
-    let is_stopped = stored.as_ref().is_some_and(|stored| stored.controller == Controller::Stopped);
-    if let Some(stored) = stored.filter(|stored| !is_stopped && stored.covers(&group.failures)) {
+async fn diagnose(
+    cluster: &Cluster,
+    investigator: &Investigator,
+    namespace: String,
+    group: Group,
+    stored: Option<Stored>,
+) -> anyhow::Result<Diagnosis> {
+    let is_stopped = stored.as_ref().is_some_and(|stored| stored.controller == ControllerStatus::Stopped);
+    if let Some(stored) = stored.filter(|stored| !is_stopped && stored.covers(&group)) {
         return Ok(stored.into_diagnosis());
     }
-    let (Some(cluster), Some(first)) = (&investigator.cluster, group.failures.first()) else {
-        return Err(anyhow!("there is nothing to diagnose"));
-    };
-    let kinds = compose::sort_by_kind(group.failures.iter());
-    let judged = try_join_all(kinds.iter().take(MAX_KINDS).map(|kind| async {
-        let mut evidence = cluster.evidence(&kind[0]).await.map_err(unread)?;
-        let verdict = investigator.investigate(&mut evidence, &registries::occasion(), drop).await;
-        anyhow::Ok((Arc::new(verdict), &kind[..]))
+    let classes = group.error_classes();
+    let verdicts = try_join_all(classes.iter().map(|class| async {
+        let mut evidence = cluster.evidence(class.first()).await.map_err(unread)?;
+        evidence.last_failed_at = evidence.last_failed_at.max(class.last_failed_at());
+        anyhow::Ok(investigator.investigate(&mut evidence).await)
     }))
     .await?;
-    let mut status = compose::failing(&judged, None, Timestamp::now()).unwrap_or_default();
-    status.affected = Some(compose::affected(group.failures.iter().map(Arc::as_ref)));
+    let mut status = compose::status(verdicts.iter().zip(&classes), None, Timestamp::now()).unwrap_or_default();
+    status.affected = Some(group::affected(group.failures()));
     if is_stopped {
         status.notes.push("The controller is not running, so its PullDiagnosis was not used.".to_owned());
     }
-    let (image, namespace) = (first.shown_image(), first.pod.namespace.clone());
-    Ok(Diagnosis { image, namespace, workload: group.workload, pull_diagnosis: None, status })
+    Ok(Diagnosis { image: group.spec.image, namespace, workload: group.spec.workload, pull_diagnosis: None, status })
 }
 
 fn unread(error: Arc<kube::Error>) -> anyhow::Error {

@@ -2,22 +2,17 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::input;
-use crate::cluster::Cluster;
-use crate::investigate::{Investigator, Occasion};
-use crate::model::evidence::Position;
+use crate::investigate::Network;
 use crate::model::reference::Reference;
 use crate::node_config::Proxy;
 use crate::probe::{self, Guard, Prober};
 
-/// Longer than a run, so that equal questions are asked once.
-const WHOLE_RUN: Duration = Duration::from_secs(24 * 3600);
 const MAX_CA_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
@@ -33,24 +28,18 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn investigator(&self, cluster: Option<Arc<Cluster>>) -> anyhow::Result<Investigator> {
+    pub fn network(&self) -> anyhow::Result<Network> {
         let mut roots = probe::system_roots(None)?;
         for path in &self.ca_file {
             let found = certificates(&input::read(path, MAX_CA_BYTES)?);
             Arc::make_mut(&mut roots).extend(found.with_context(|| format!("--ca-file {}", input::name(path)))?);
         }
-        let prober = Prober::new(Guard { enters_loopback: true, ..Guard::default() }, roots);
-        let proxy = Proxy { source: Some("this machine's environment".to_owned()), ..Proxy::from_env() };
-        let mut investigator = Investigator::new(Position::Local, prober, proxy, WHOLE_RUN);
-        investigator.cluster = cluster;
-        investigator.plain_http = self.plain_http.clone();
-        Ok(investigator)
+        Ok(Network {
+            prober: Prober::new(Guard { enters_loopback: true, ..Guard::default() }, roots),
+            proxy: Proxy { source: Some("this machine's environment".to_owned()), ..Proxy::from_env() },
+            plain_http: self.plain_http.clone(),
+        })
     }
-}
-
-/// Any replay of this run will do for an equal question.
-pub fn occasion() -> Occasion {
-    Occasion { repeat_after: Some(WHOLE_RUN), ..Occasion::default() }
 }
 
 /// The one certificate of a DER file, or all those of a PEM file.

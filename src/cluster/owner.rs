@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::failure::PodFacts;
+use super::pod::Spec;
 use crate::api::Workload;
 use crate::text;
 
@@ -14,14 +16,24 @@ const NAME_CHARS: usize = 63;
 
 /// What is kept of a Deployment, a Job or their like.
 #[derive(Clone, Debug, Default)]
-pub struct Controller {
+pub struct OwnerObject {
     pub controller: Option<OwnerReference>,
     pub manager: Option<String>,
-    pub template_secrets: Vec<String>,
+    pub template: Spec,
+    /// Whether it is being deleted, or scaled to zero.
+    pub is_stopped: bool,
+}
+
+/// Whether a workload will make more pods with an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageUse {
+    Wanted,
+    NotWanted,
+    Unknown,
 }
 
 /// The path of a built-in workload. pulldoctor has no right to read other kinds.
-pub fn path(namespace: &str, owner: &OwnerReference) -> Option<String> {
+pub fn path(namespace: &str, owner: &Workload) -> Option<String> {
     let is_built_in = matches!(
         (&*owner.api_version, &*owner.kind),
         ("apps/v1", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet") | ("batch/v1", "Job" | "CronJob")
@@ -29,6 +41,10 @@ pub fn path(namespace: &str, owner: &OwnerReference) -> Option<String> {
     (is_built_in && text::is_object_name(&owner.name)).then(|| {
         format!("/apis/{}/namespaces/{namespace}/{}s/{}", owner.api_version, owner.kind.to_lowercase(), owner.name)
     })
+}
+
+pub fn as_workload(owner: &OwnerReference) -> Workload {
+    Workload { api_version: owner.api_version.clone(), kind: owner.kind.clone(), name: owner.name.clone() }
 }
 
 /// With its API group unless it is built in, so that an operator's `StatefulSet` isn't taken for Kubernetes' own.
@@ -39,13 +55,12 @@ pub fn kind(owner: &OwnerReference) -> String {
     }
 }
 
-impl Controller {
+impl OwnerObject {
     pub fn read(mut object: Value) -> Self {
         let spec = &object["spec"];
-        let template = spec.pointer("/jobTemplate/spec").unwrap_or(spec).pointer("/template/spec/imagePullSecrets");
-        let names =
-            template.and_then(Value::as_array).into_iter().flatten().filter_map(|secret| secret["name"].as_str());
-        let template_secrets = names.map(str::to_owned).collect();
+        let template = spec.pointer("/jobTemplate/spec").unwrap_or(spec).pointer("/template/spec");
+        let template = template.and_then(|template| Spec::deserialize(template).ok()).unwrap_or_default();
+        let is_scaled_to_zero = spec["replicas"] == 0;
         let metadata: ObjectMeta = object
             .get_mut("metadata")
             .and_then(|metadata| serde_json::from_value(metadata.take()).ok())
@@ -53,7 +68,41 @@ impl Controller {
         let controller =
             metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)).cloned();
         let operator = controller.as_ref().map(|owner| format!("{} {}", owner.kind, owner.name));
-        Controller { manager: operator.or_else(|| deployer(&metadata)), controller, template_secrets }
+        OwnerObject {
+            manager: operator.or_else(|| deployer(&metadata)),
+            controller,
+            template,
+            is_stopped: is_scaled_to_zero || metadata.deletion_timestamp.is_some(),
+        }
+    }
+}
+
+impl ImageUse {
+    /// For a workload that has no pod with the image now. `object` is `None` if it is gone, and `containers` are
+    /// those that failed.
+    pub fn by(kind: &str, object: Option<&OwnerObject>, image: &str, containers: &[String]) -> Self {
+        let template = match object {
+            Some(object) if !object.is_stopped => &object.template,
+            // A CI system deletes each Job, and makes the next one with the same image.
+            _ if kind == "Job" => return ImageUse::Unknown,
+            _ => return ImageUse::NotWanted,
+        };
+        if template.names_image(image) {
+            return ImageUse::Wanted;
+        }
+        // A webhook may add the container, or give it another registry or a digest, and no template names the pause
+        // image. A Deployment would then show that with a new pod at once, and a CronJob only at its next run.
+        let replaces_pods_at_once = !matches!(kind, "Job" | "CronJob");
+        let name_and_tag = |image: &str| image.split('@').next()?.rsplit('/').next().map(str::to_owned);
+        let was_changed = |name: &String| {
+            let mut own = template.init_containers.iter().chain(&template.containers);
+            own.any(|own| own.name == *name && name_and_tag(&own.image) != name_and_tag(image))
+        };
+        if replaces_pods_at_once || containers.iter().any(was_changed) {
+            ImageUse::NotWanted
+        } else {
+            ImageUse::Unknown
+        }
     }
 }
 
@@ -72,17 +121,17 @@ fn deployer(metadata: &ObjectMeta) -> Option<String> {
 
 impl PodFacts {
     /// Whether the pod's controller may have a Deployment or a CronJob above it.
-    pub fn has_middleman(&self) -> bool {
+    pub fn has_intermediate_owner(&self) -> bool {
         self.controller.as_ref().is_some_and(|owner| {
             matches!((&*owner.api_version, &*owner.kind), ("apps/v1", "ReplicaSet") | ("batch/v1", "Job"))
         })
     }
 
-    /// The object whose template the pod came from, given what was read of its middleman (`None` if that is gone).
-    pub fn top_owner(&self, middleman: Option<&Controller>) -> Option<OwnerReference> {
+    /// The object whose template the pod came from, given its ReplicaSet or Job (`None` if that is gone).
+    pub fn top_owner(&self, intermediate: Option<&OwnerObject>) -> Option<OwnerReference> {
         let direct = self.controller.as_ref()?;
-        let parent = match middleman {
-            Some(middleman) => middleman.controller.clone(),
+        let parent = match intermediate {
+            Some(intermediate) => intermediate.controller.clone(),
             None => self.deployment_name().map(|name| OwnerReference {
                 kind: "Deployment".to_owned(),
                 name: name.to_owned(),
@@ -104,7 +153,7 @@ impl PodFacts {
     /// `None` for pods that come and go under new names, which are grouped by image alone.
     pub fn workload(&self, top_owner: Option<&OwnerReference>) -> Option<Workload> {
         let owner = top_owner.filter(|owner| owner.kind != "Node" && (owner.kind == "CronJob" || !self.runs_once))?;
-        Some(Workload { api_version: owner.api_version.clone(), kind: owner.kind.clone(), name: owner.name.clone() })
+        Some(as_workload(owner))
     }
 
     /// Whether the pod is this workload's, as far as names can tell without a read.
@@ -143,14 +192,14 @@ mod tests {
         json!({"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": name, "uid": "u", "controller": true}]})
     }
 
-    fn workload(mut metadata: Value, restart_policy: &str, middleman: Option<Value>) -> Option<String> {
+    fn workload(mut metadata: Value, restart_policy: &str, intermediate: Option<Value>) -> Option<String> {
         metadata["labels"] = json!({"pod-template-hash": "5d9"});
         let pod: Pod =
             serde_json::from_value(json!({"metadata": metadata, "spec": {"restartPolicy": restart_policy}})).unwrap();
-        let (facts, middleman) =
-            (pod.facts(), middleman.map(|metadata| Controller::read(json!({"metadata": metadata}))));
+        let facts = pod.facts();
+        let intermediate = intermediate.map(|metadata| OwnerObject::read(json!({"metadata": metadata})));
         facts
-            .workload(facts.top_owner(middleman.as_ref()).as_ref())
+            .workload(facts.top_owner(intermediate.as_ref()).as_ref())
             .map(|workload| format!("{}/{}", workload.kind, workload.name))
     }
 
@@ -164,9 +213,9 @@ mod tests {
 
     #[test]
     fn only_deployments_and_cron_jobs_are_followed() {
-        let (replica_set, job) =
-            (owned_by("apps/v1", "ReplicaSet", "web-5d9"), owned_by("batch/v1", "Job", "nightly-29"));
-        for (metadata, policy, middleman, expected) in [
+        let replica_set = owned_by("apps/v1", "ReplicaSet", "web-5d9");
+        let job = owned_by("batch/v1", "Job", "nightly-29");
+        for (metadata, policy, intermediate, expected) in [
             (replica_set.clone(), "Always", Some(owned_by("apps/v1", "Deployment", "web")), Some("Deployment/web")),
             (replica_set.clone(), "Always", None, Some("Deployment/web")),
             (
@@ -181,14 +230,14 @@ mod tests {
             (owned_by("v1", "Node", "node1"), "Always", None, None),
             (json!({}), "Always", None, None),
         ] {
-            assert_eq!(workload(metadata, policy, middleman).as_deref(), expected);
+            assert_eq!(workload(metadata, policy, intermediate).as_deref(), expected);
         }
     }
 
     #[test]
     fn the_outermost_deployer_is_named() {
         let helm = json!({"meta.helm.sh/release-name": "shop"});
-        let manager = |metadata| Controller::read(json!({"metadata": metadata})).manager.unwrap();
+        let manager = |metadata| OwnerObject::read(json!({"metadata": metadata})).manager.unwrap();
         assert_eq!(manager(json!({"annotations": helm})), "Helm release shop");
         assert_eq!(
             manager(json!({"annotations": helm, "labels": {"helm.toolkit.fluxcd.io/name": "f"}})),
@@ -199,6 +248,26 @@ mod tests {
             "Argo CD application a"
         );
         assert_eq!(manager(owned_by("example.com/v1", "Database", "db")), "Database db");
+    }
+
+    #[test]
+    fn a_template_tells_whether_an_image_is_still_wanted() {
+        let template = json!({"template": {"spec": {"containers": [{"name": "app", "image": "r.test/app:1"}]}}});
+        let deployment = OwnerObject::read(json!({"spec": template}));
+        let cron_job = OwnerObject::read(json!({"spec": {"jobTemplate": {"spec": template}}}));
+        let scaled_down = OwnerObject::read(json!({"spec": {"replicas": 0, "template": template["template"]}}));
+        for (owner, kind, image, container, expected) in [
+            (&deployment, "Deployment", "r.test/app:1", "app", ImageUse::Wanted),
+            (&deployment, "Deployment", "typo.test/app:1", "app", ImageUse::NotWanted),
+            (&scaled_down, "Deployment", "r.test/app:1", "app", ImageUse::NotWanted),
+            (&cron_job, "CronJob", "r.test/app:2", "app", ImageUse::NotWanted),
+            (&cron_job, "CronJob", "cache.test/r/app:1", "app", ImageUse::Unknown),
+            (&cron_job, "CronJob", "r.test/proxy:1", "injected", ImageUse::Unknown),
+        ] {
+            assert_eq!(ImageUse::by(kind, Some(owner), image, &[container.to_owned()]), expected, "{kind} {image}");
+        }
+        let when_deleted = ["Deployment", "Job"].map(|kind| ImageUse::by(kind, None, "r.test/app:1", &[]));
+        assert_eq!(when_deleted, [ImageUse::NotWanted, ImageUse::Unknown]);
     }
 
     #[test]

@@ -1,18 +1,20 @@
 //! Pods and their events, cut down to what a pull concerns. The rest is skipped while it is parsed.
 
-use std::borrow::Cow;
+use std::collections::HashSet;
 
 use jiff::Timestamp;
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use serde::{Deserialize, Deserializer};
 
+use crate::model::evidence::Use;
 use crate::model::symptom::Symptom;
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
+#[resource(inherit = core::Pod)]
 #[serde(default)]
 pub struct Pod {
     #[serde(deserialize_with = "lean_metadata")]
@@ -81,18 +83,19 @@ pub struct Condition {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
     pub state: State,
+    pub last_state: State,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct State {
     pub waiting: Option<Waiting>,
-    pub running: Option<Started>,
-    pub terminated: Option<Started>,
+    pub running: Option<Run>,
+    pub terminated: Option<Run>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,12 +107,14 @@ pub struct Waiting {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Started {
+pub struct Run {
     pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
 }
 
 /// A core/v1 Event about a pod.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
+#[resource(inherit = core::Event)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodEvent {
     #[serde(deserialize_with = "lean_metadata")]
@@ -129,25 +134,61 @@ pub struct Involved {
 }
 
 impl Spec {
+    /// Every image, with what uses it.
+    pub fn pulls(&self) -> impl Iterator<Item = (Use, &str)> {
+        let containers = self
+            .init_containers
+            .iter()
+            .chain(&self.containers)
+            .map(|container| (Use::Container(container.name.clone()), &*container.image));
+        let ephemeral = self
+            .ephemeral_containers
+            .iter()
+            .map(|container| (Use::Ephemeral(container.name.clone()), &*container.image));
+        let volumes = self
+            .volumes
+            .iter()
+            .filter_map(|volume| Some((Use::Volume(volume.name.clone()), &*volume.image.as_ref()?.reference)));
+        containers.chain(ephemeral).chain(volumes)
+    }
+
+    pub fn names_image(&self, image: &str) -> bool {
+        self.pull_policies(image).next().is_some()
+    }
+
     /// Whether everything that uses the image has the pull policy `Never`.
     pub fn never_pulls(&self, image: &str) -> bool {
+        self.pull_policies(image).all(|policy| policy == "Never")
+    }
+
+    /// Whether kubelet asks the registry even if the node has the image.
+    pub fn always_pulls(&self, image: &str) -> bool {
+        self.pull_policies(image).any(|policy| policy == "Always")
+    }
+
+    fn pull_policies(&self, image: &str) -> impl Iterator<Item = &str> {
         let containers = self.init_containers.iter().chain(&self.containers).chain(&self.ephemeral_containers);
         let volumes = self.volumes.iter().flat_map(|volume| &volume.image);
         containers
             .map(|container| (&container.image, &container.image_pull_policy))
             .chain(volumes.map(|source| (&source.reference, &source.pull_policy)))
-            .all(|(used, policy)| used != image || policy == "Never")
+            .filter(move |(used, _)| *used == image)
+            .map(|(_, policy)| policy.as_str())
     }
 
-    /// Kubelet skips empty names.
+    /// In order, and each once. Kubelet skips empty names.
     pub fn secret_names(&self) -> Vec<String> {
-        let mut names: Vec<String> = Vec::new();
-        for secret in self.image_pull_secrets.iter().filter(|secret| !secret.name.is_empty()) {
-            if !names.contains(&secret.name) {
-                names.push(secret.name.clone());
-            }
-        }
-        names
+        let mut seen = HashSet::new();
+        let names = self.image_pull_secrets.iter().map(|secret| &secret.name);
+        names.filter(|name| !name.is_empty() && seen.insert(*name)).cloned().collect()
+    }
+}
+
+impl ContainerStatus {
+    /// The latest time at which the container started or ended. One that could not start has only an end.
+    pub fn last_ran_at(&self) -> Option<Timestamp> {
+        let runs = [&self.state.running, &self.state.terminated, &self.last_state.terminated].into_iter().flatten();
+        runs.flat_map(|run| [run.started_at, run.finished_at]).flatten().max()
     }
 }
 
@@ -178,10 +219,17 @@ impl PodEvent {
         Symptom::from_event(&self.reason, &self.message)
     }
 
+    /// Whether kubelet says that it fetched this image, rather than found it on the node.
+    pub fn reports_pull_of(&self, image: &str) -> bool {
+        self.reason == "Pulled" && self.message.contains(&format!("Successfully pulled image {image:?}"))
+    }
+
     /// From `spec.containers{NAME}`. A combined event mixes containers, so its path means nothing.
     pub fn container(&self) -> Option<&str> {
-        let name = self.involved_object.field_path.split_once('{')?.1.strip_suffix('}');
-        name.filter(|_| !self.message.starts_with("(combined"))
+        if self.message.starts_with("(combined") {
+            return None;
+        }
+        self.involved_object.field_path.split_once('{')?.1.strip_suffix('}')
     }
 }
 
@@ -222,34 +270,3 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         ..ObjectMeta::default()
     })
 }
-
-macro_rules! core_resource {
-    ($type:ty, $kind:literal, $plural:literal) => {
-        impl kube::Resource for $type {
-            type DynamicType = ();
-            type Scope = NamespaceResourceScope;
-
-            fn kind((): &()) -> Cow<'_, str> {
-                $kind.into()
-            }
-            fn group((): &()) -> Cow<'_, str> {
-                "".into()
-            }
-            fn version((): &()) -> Cow<'_, str> {
-                "v1".into()
-            }
-            fn plural((): &()) -> Cow<'_, str> {
-                $plural.into()
-            }
-            fn meta(&self) -> &ObjectMeta {
-                &self.metadata
-            }
-            fn meta_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.metadata
-            }
-        }
-    };
-}
-
-core_resource!(Pod, "Pod", "pods");
-core_resource!(PodEvent, "Event", "events");

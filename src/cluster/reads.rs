@@ -14,10 +14,11 @@ use tokio::sync::Semaphore;
 
 use super::calls::{search, with_deadline};
 use super::failure::{Failure, PodFacts};
-use super::owner::{self, Controller};
+use super::owner::{self, ImageUse, OwnerObject};
 use super::pod::{Pod, PodEvent};
+use crate::api::Workload;
 use crate::model::credentials::{Contents, Credentials, PullSecret};
-use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Subject, Trigger, Unlisted, Use};
+use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Subject, Trigger, Unlisted};
 use crate::model::platform::Platform;
 use crate::support::sync::Shared;
 use crate::text;
@@ -36,17 +37,23 @@ const RECENT: Duration = Duration::from_secs(30);
 pub type Error = Arc<kube::Error>;
 type Name = (String, String);
 
-pub struct Cluster {
-    pub client: Client,
+#[derive(Clone, Copy)]
+pub struct Access {
     /// Whether Secrets may be read at all.
     pub reads_secrets: bool,
     /// Whether an answer for one namespace may name an object of another.
     pub names_other_namespaces: bool,
+}
+
+pub struct Cluster {
+    pub client: Client,
+    access: Access,
     /// Each with its size.
     secrets: Shared<Name, Result<(PullSecret, usize), Error>>,
     secret_reads: Semaphore,
-    controllers: Shared<(String, String), Result<Option<Controller>, Error>>,
-    nodes: Shared<String, Option<Node>>,
+    /// By path and UID.
+    owners: Shared<(String, String), Result<Option<OwnerObject>, Error>>,
+    nodes: Shared<String, Result<Option<Node>, Error>>,
     secrets_in_use: Shared<String, Result<BTreeSet<String>, Error>>,
 }
 
@@ -59,14 +66,13 @@ fn is_final(error: &kube::Error) -> bool {
 }
 
 impl Cluster {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, access: Access) -> Self {
         Cluster {
             client,
-            reads_secrets: true,
-            names_other_namespaces: false,
+            access,
             secrets: Shared::new(RECENT),
             secret_reads: Semaphore::new(CONCURRENT_SECRET_READS),
-            controllers: Shared::new(RECENT),
+            owners: Shared::new(RECENT),
             nodes: Shared::new(RECENT),
             secrets_in_use: Shared::new(RECENT),
         }
@@ -76,11 +82,9 @@ impl Cluster {
     pub async fn evidence(&self, failure: &Failure) -> Result<Evidence, Error> {
         let pod = &failure.pod;
         let node = async {
-            Ok(if let Some(name) = &pod.node {
-                Some(self.node(name).await.unwrap_or(Node { name: name.clone(), ..Node::default() }))
-            } else {
-                None
-            })
+            let Some(name) = &pod.node else { return Ok(None) };
+            let unknown = || Node { name: name.clone(), ..Node::default() };
+            Ok(Some(self.node(name).await?.unwrap_or_else(unknown)))
         };
         let (credentials, owner, node) =
             try_join3(self.credentials_of(failure, Duration::ZERO), self.owner(pod), node).await?;
@@ -89,7 +93,7 @@ impl Cluster {
             image: Some(failure.image.clone()),
             namespace: Some(pod.namespace.clone()),
             pod: Some(pod.name.clone()),
-            owner: owner.filter(|_| failure.uses != [Use::Sandbox]),
+            owner: if failure.is_sandbox() { None } else { owner },
             uses: failure.uses.clone(),
             service_account: Some(pod.service_account.clone()),
             other_images: pod
@@ -102,34 +106,39 @@ impl Cluster {
             platforms: node.iter().filter_map(|node| node.platform.clone()).collect(),
             never_pulls: false,
         };
-        let symptom = recalled.as_ref().unwrap_or(failure).symptom.clone();
+        let failure = recalled.as_ref().unwrap_or(failure);
         Ok(Evidence {
             subject,
-            trigger: Trigger::Failed(symptom),
+            trigger: Trigger::Failed(failure.symptom.clone()),
+            last_failed_at: failure.failed_at,
             credentials: Some(credentials),
             node,
             ..Evidence::default()
         })
     }
 
-    /// The pod's events that can tell of a failed pull, oldest first.
-    pub async fn events(&self, pod: &PodFacts) -> kube::Result<Vec<PodEvent>> {
-        let selector = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", pod.event_uid));
-        let mut events =
-            with_deadline(Api::<PodEvent>::namespaced(self.client.clone(), &pod.namespace).list(&selector))
-                .await?
-                .items;
+    /// The pod's events that match a field selector, oldest first.
+    async fn events(&self, pod: &PodFacts, fields: &str) -> kube::Result<Vec<PodEvent>> {
+        let selector = ListParams::default().fields(&format!("involvedObject.uid={},{fields}", pod.event_uid));
+        let api = Api::<PodEvent>::namespaced(self.client.clone(), &pod.namespace);
+        let mut events = with_deadline(api.list(&selector)).await?.items;
         events.sort_by_key(|event| event.last_timestamp);
         Ok(events)
     }
 
     async fn recall_error(&self, failure: &Failure) -> Option<Failure> {
-        self.events(&failure.pod).await.ok()?.iter().rev().find_map(|event| failure.with_error_of(event))
+        let warnings = self.events(&failure.pod, "type=Warning").await.ok()?;
+        warnings.iter().rev().find_map(|event| failure.with_error_of(event))
+    }
+
+    /// Whether kubelet says that it fetched the image for this pod, rather than found it on the node.
+    pub async fn has_pulled(&self, pod: &PodFacts, image: &str) -> kube::Result<bool> {
+        Ok(self.events(pod, "reason=Pulled").await?.iter().any(|event| event.reports_pull_of(image)))
     }
 
     /// The pause image is pulled without the pod's Secrets.
     pub async fn credentials_of(&self, failure: &Failure, max_age: Duration) -> Result<Credentials, Error> {
-        let names = if failure.uses == [Use::Sandbox] { &[][..] } else { &failure.pod.secrets };
+        let names = if failure.is_sandbox() { &[][..] } else { &failure.pod.secrets };
         self.credentials(&failure.pod.namespace, names, max_age).await
     }
 
@@ -161,7 +170,7 @@ impl Cluster {
 
     async fn secret(&self, namespace: &str, name: &str) -> Result<(PullSecret, usize), Error> {
         let unread = |contents| Ok((PullSecret { name: name.to_owned(), contents }, 0));
-        if !self.reads_secrets {
+        if !self.access.reads_secrets {
             return unread(Contents::Unreadable("pulldoctor is installed without access to Secrets".to_owned()));
         }
         // The API server doesn't check the names in imagePullSecrets, and this one becomes part of a path.
@@ -223,51 +232,84 @@ impl Cluster {
 
     /// The object whose template the pod came from. A failed read is an error, so identity never depends on luck.
     pub async fn top_owner(&self, pod: &PodFacts) -> Result<Option<OwnerReference>, Error> {
-        let middleman = match &pod.controller {
-            Some(owner) if pod.has_middleman() => self.controller(&pod.namespace, owner).await?,
+        let intermediate = match &pod.controller {
+            Some(owner) if pod.has_intermediate_owner() => self.owner_object(&pod.namespace, owner).await?,
             _ => None,
         };
-        Ok(pod.top_owner(middleman.as_ref()))
+        Ok(pod.top_owner(intermediate.as_ref()))
+    }
+
+    /// The workload that names the pod's diagnoses.
+    pub async fn workload(&self, pod: &PodFacts) -> Result<Option<Workload>, Error> {
+        Ok(pod.workload(self.top_owner(pod).await?.as_ref()))
     }
 
     /// The top owner, with what a fix must know of it.
     pub async fn owner(&self, pod: &PodFacts) -> Result<Option<Owner>, Error> {
         let Some(owner) = self.top_owner(pod).await? else { return Ok(None) };
-        let (manager, template_secrets) =
-            self.controller(&pod.namespace, &owner).await?.map(|read| (read.manager, read.template_secrets)).unzip();
-        Ok(Some(Owner { kind: owner::kind(&owner), name: owner.name, manager: manager.flatten(), template_secrets }))
+        let object = self.owner_object(&pod.namespace, &owner).await?;
+        Ok(Some(Owner {
+            kind: owner::kind(&owner),
+            name: owner.name,
+            template_secrets: object.as_ref().map(|object| object.template.secret_names()),
+            manager: object.and_then(|object| object.manager),
+        }))
     }
 
-    async fn controller(&self, namespace: &str, owner: &OwnerReference) -> Result<Option<Controller>, Error> {
-        let Some(path) = owner::path(namespace, owner) else { return Ok(None) };
+    async fn owner_object(&self, namespace: &str, owner: &OwnerReference) -> Result<Option<OwnerObject>, Error> {
+        let Some(path) = owner::path(namespace, &owner::as_workload(owner)) else { return Ok(None) };
         let read = async {
-            let request = http::Request::get(&path).body(Vec::new()).map_err(kube::Error::HttpError)?;
-            match with_deadline(self.client.request(request)).await {
-                Ok(object) => Ok(Some(Controller::read(object))),
+            match self.read_owner(&path).await {
+                Ok(object) => Ok(Some(object)),
                 Err(error) if is_final(&error) => Ok(None),
                 Err(error) => Err(error.into()),
             }
         };
-        self.controllers.get((path.clone(), owner.uid.clone()), |read, _| read.is_ok(), read).await
+        self.owners.get((path.clone(), owner.uid.clone()), |read, _| read.is_ok(), read).await
     }
 
-    pub async fn node(&self, name: &str) -> Option<Node> {
+    async fn read_owner(&self, path: &str) -> kube::Result<OwnerObject> {
+        let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+        Ok(OwnerObject::read(with_deadline(self.client.request(request)).await?))
+    }
+
+    /// Whether the workload, as it stands now, will make more pods with an image that these containers failed to pull.
+    pub async fn image_use(
+        &self,
+        namespace: &str,
+        workload: &Workload,
+        image: &str,
+        containers: &[String],
+    ) -> kube::Result<ImageUse> {
+        let Some(path) = owner::path(namespace, workload) else { return Ok(ImageUse::Unknown) };
+        let object = match self.read_owner(&path).await {
+            Ok(object) => Some(object),
+            Err(kube::Error::Api(status)) if status.code == 404 => None,
+            Err(error) if is_final(&error) => return Ok(ImageUse::Unknown),
+            Err(error) => return Err(error),
+        };
+        Ok(ImageUse::by(&workload.kind, object.as_ref(), image, containers))
+    }
+
+    /// `None` if it is gone, or may not be read.
+    pub async fn node(&self, name: &str) -> Result<Option<Node>, Error> {
         let read = async {
-            let status = with_deadline(Api::<core::Node>::all(self.client.clone()).get(name)).await.ok()?.status?;
+            let status = match with_deadline(Api::<core::Node>::all(self.client.clone()).get(name)).await {
+                Ok(node) => node.status.unwrap_or_default(),
+                Err(error) if is_final(&error) => return Ok(None),
+                Err(error) => return Err(error.into()),
+            };
             let info = status.node_info.unwrap_or_default();
-            Some(Node {
+            let mut conditions = status.conditions.iter().flatten();
+            Ok(Some(Node {
                 name: name.to_owned(),
                 platform: (!info.architecture.is_empty())
                     .then(|| Platform::new(&info.operating_system, &info.architecture)),
                 runtime: info.container_runtime_version,
-                disk_pressure: status
-                    .conditions
-                    .iter()
-                    .flatten()
-                    .any(|found| found.type_ == "DiskPressure" && found.status == "True"),
-            })
+                disk_pressure: conditions.any(|found| found.type_ == "DiskPressure" && found.status == "True"),
+            }))
         };
-        self.nodes.get(name.to_owned(), |node, _| node.is_some(), read).await
+        self.nodes.get(name.to_owned(), |node, _| matches!(node, Ok(Some(_))), read).await
     }
 
     /// The Service that has this NodePort, as `namespace` may learn of it.
@@ -297,7 +339,7 @@ impl Cluster {
         Ok(Some(NodePortService {
             has_endpoints: endpoints
                 .any(|endpoint| endpoint.conditions.is_none_or(|conditions| conditions.ready != Some(false))),
-            name: (home == namespace || self.names_other_namespaces).then(|| format!("{home}/{name}")),
+            name: (home == namespace || self.access.names_other_namespaces).then(|| format!("{home}/{name}")),
         }))
     }
 }

@@ -19,11 +19,24 @@ vocabulary! {
     Ending { Pulled, PodsGone }
 }
 
+/// How a diagnosis stands while none of its pods fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    /// The next pod is likely to fail too.
+    MayRecur,
+    /// Nothing shows that the failure is over, and nothing that it will return.
+    Quiet,
+    Ended(Ending),
+}
+
 const DIAGNOSED: &str = "Diagnosed";
 const ACTION_REQUIRED: &str = "ActionRequired";
 const RESOLVED: &str = "Resolved";
 /// The reason of `ActionRequired` while the error no longer shows and the pull is not known to pass.
 const MAY_BE_OVER: &str = "MayBeOver";
+/// The reason of `ActionRequired` while the outlook is quiet.
+const NO_FAILING_PODS: &str = "NoFailingPods";
+const NO_POD_FAILS: &str = "No pod fails now. This resolves shortly, unless another does.";
 const HEALTH: [&str; 5] = ["ReferenceValid", "RegistryReachable", "Authorized", "ImageAvailable", "NodeHealthy"];
 
 impl Verdict {
@@ -137,6 +150,11 @@ fn read_probe(probe: &api::Probe) -> Option<Probe> {
 }
 
 impl PullDiagnosisStatus {
+    #[cfg(test)]
+    pub(crate) fn needs_action(&self) -> bool {
+        self.truth(ACTION_REQUIRED) == Some(true)
+    }
+
     fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
@@ -151,33 +169,83 @@ impl PullDiagnosisStatus {
             .map(|resolved| resolved.last_transition_time.0)
     }
 
-    /// The cause and its evidence stay, as the record of what happened.
-    pub(crate) fn resolve(&mut self, ending: Ending, now: Timestamp) {
-        self.state = State::Resolved.name().to_owned();
-        let message =
-            if ending == Ending::Pulled { "The image was pulled." } else { "No pod asks for the image any more." };
-        let mut ended = vec![
-            condition(ACTION_REQUIRED, Some(false), ending.name(), message, now),
-            condition(RESOLVED, Some(true), ending.name(), message, now),
-        ];
-        if ending == Ending::Pulled {
-            ended.extend(health_conditions(Health { node_healthy: Some(true), ..Health::PASSING }, "", now));
-        }
-        for condition in ended {
-            match self.conditions.iter_mut().find(|present| present.type_ == condition.type_) {
-                Some(present) => *present = condition,
-                None => self.conditions.push(condition),
+    pub(crate) fn ending(&self) -> Option<Ending> {
+        let resolved = self.condition(RESOLVED).filter(|resolved| resolved.status == "True")?;
+        Some(resolved.reason.parse().unwrap_or(Ending::PodsGone))
+    }
+
+    pub(crate) fn pod_count(&self) -> i32 {
+        self.affected.as_ref().map_or(0, |affected| affected.pod_count)
+    }
+
+    /// Why an open diagnosis is still open, if it has no pods.
+    pub(crate) fn reason_to_wait(&self) -> Option<&str> {
+        let open = self.condition(RESOLVED).filter(|resolved| resolved.status == "False")?;
+        (!open.message.is_empty()).then_some(&open.message)
+    }
+
+    /// This status once no pod fails. The cause and its evidence stay, as the record of what happened.
+    pub(crate) fn without_pods(mut self, outlook: Outlook, now: Timestamp) -> Self {
+        self.affected.get_or_insert_default().pod_count = 0;
+        self.other_causes.clear();
+        let Outlook::Ended(ending) = outlook else {
+            self.set(condition(RESOLVED, Some(false), &self.cause, NO_POD_FAILS, now));
+            if outlook == Outlook::Quiet {
+                self.set(condition(ACTION_REQUIRED, Some(false), NO_FAILING_PODS, NO_POD_FAILS, now));
             }
+            return self;
+        };
+        self.state = State::Resolved.name().to_owned();
+        let message = match ending {
+            Ending::Pulled => "The image was pulled.",
+            Ending::PodsGone => "No pod waits for the image any more.",
+        };
+        self.set(condition(ACTION_REQUIRED, Some(false), ending.name(), message, now));
+        self.set(condition(RESOLVED, Some(true), ending.name(), message, now));
+        if ending == Ending::Pulled {
+            for healthy in health_conditions(Health { node_healthy: Some(true), ..Health::PASSING }, "", now) {
+                self.set(healthy);
+            }
+        }
+        self
+    }
+
+    fn set(&mut self, condition: Condition) {
+        match self.conditions.iter_mut().find(|present| present.type_ == condition.type_) {
+            Some(present) => *present = condition,
+            None => self.conditions.push(condition),
         }
     }
 
-    /// Keeps the time of each condition whose status is as it was.
-    pub(crate) fn keep_transition_times(&mut self, earlier: &PullDiagnosisStatus) {
+    /// Sets the times, keeping those of `earlier` that still hold.
+    pub(crate) fn set_times(&mut self, earlier: Option<&PullDiagnosisStatus>, last_failure: Timestamp) {
+        self.last_failure_time = Some(time(last_failure));
+        self.first_failure_time = self.last_failure_time.clone();
+        let Some(earlier) = earlier else { return };
+        let is_reopened = earlier.resolved_at().is_some() && self.resolved_at().is_none();
+        if !is_reopened && earlier.first_failure_time.is_some() {
+            self.first_failure_time = earlier.first_failure_time.clone();
+        }
         for condition in &mut self.conditions {
             if let Some(same) = earlier.condition(&condition.type_).filter(|same| same.status == condition.status) {
                 condition.last_transition_time = same.last_transition_time.clone();
             }
         }
+    }
+
+    /// Whether the two say the same of what is wrong, and differ at most in which pods it befalls.
+    pub(crate) fn agrees_but_for_pods(&self, other: &PullDiagnosisStatus) -> bool {
+        let without_pods = |status: &PullDiagnosisStatus| {
+            let mut status = PullDiagnosisStatus { affected: None, ..status.clone() };
+            for other in &mut status.other_causes {
+                other.pod_count = 0;
+                other.nodes.clear();
+            }
+            status.fixes.iter_mut().for_each(|fix| fix.command = None);
+            status.conditions.iter_mut().for_each(|condition| condition.message.clear());
+            status
+        };
+        without_pods(self).means_the_same_as(&without_pods(other))
     }
 
     /// Whether this status is about the error `text`, whatever its clocks and temporary paths.

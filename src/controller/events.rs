@@ -18,9 +18,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
+use super::state::messages::Announcement;
 use super::{Context, store};
-use crate::cluster::status;
-use crate::cluster::{Failure, error_message, with_deadline};
+use crate::cluster::group::ObjectKey;
+use crate::cluster::{Failure, error_message, status, with_deadline};
 use crate::model::verdict::Verdict;
 use crate::support::sync::{self, FairLimit};
 use crate::text;
@@ -33,104 +34,95 @@ const GAP: Duration = Duration::from_millis(25);
 const RENEW_AFTER: Duration = Duration::from_secs(20 * 60);
 const RENEW_CHECK: Duration = Duration::from_secs(60);
 
-/// Spaces out all events. Namespaces take turns, as do the groups in each, so a large one delays no small one.
+/// Spaces out all events. Namespaces take turns, as do the diagnoses in each, so a large one delays no small one.
 pub struct Pacer {
-    line: FairLimit,
+    queue: FairLimit,
     next: Mutex<Instant>,
 }
 
 impl Pacer {
     pub fn new() -> Self {
-        Pacer { line: FairLimit::new(1, 1), next: Mutex::new(Instant::now()) }
+        Pacer { queue: FairLimit::new(1, 1), next: Mutex::new(Instant::now()) }
     }
 
-    async fn turn(&self, namespace: &str) {
-        let _place = self.line.acquire(namespace).await;
+    async fn wait_for_turn(&self, namespace: &str) {
+        let _permit = self.queue.acquire(namespace).await;
         let next = *self.next.lock();
         sleep_until(next).await;
         *self.next.lock() = Instant::now() + GAP;
     }
 }
 
-#[derive(Clone, PartialEq)]
-struct Notice {
+#[derive(Clone)]
+struct WantedEvent {
     failure: Arc<Failure>,
     message: Arc<str>,
     /// Whether the diagnosis lists the pod, whose event is then sent first and kept alive.
-    listed: bool,
+    is_listed: bool,
 }
 
-/// Sends the events of one group.
-pub struct Announcer {
+/// Sends the events of one diagnosis, for as long as this lives.
+pub struct EventWriter {
     diagnosis: String,
-    notices: watch::Sender<Vec<Notice>>,
+    wanted: watch::Sender<Vec<WantedEvent>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Announcer {
-    pub fn start(context: Arc<Context>, namespace: &str, diagnosis: &str) -> Self {
-        let (notices, receiver) = watch::channel(Vec::new());
-        Announcer {
-            diagnosis: diagnosis.to_owned(),
-            notices,
-            _task: AbortOnDropHandle::new(tokio::spawn(announce(context, namespace.to_owned(), receiver))),
-        }
+impl EventWriter {
+    pub fn start(context: Arc<Context>, diagnosis: &ObjectKey) -> Self {
+        let (wanted, receiver) = watch::channel(Vec::new());
+        let task = tokio::spawn(write_all(context, diagnosis.namespace.clone(), receiver));
+        EventWriter { diagnosis: diagnosis.name.clone(), wanted, _task: AbortOnDropHandle::new(task) }
     }
 
-    pub fn set<'a>(
-        &self,
-        judged: impl Iterator<Item = (Arc<Verdict>, &'a [Arc<Failure>])>,
-        listed: impl Iterator<Item = &'a Arc<Failure>>,
-    ) {
-        let listed: HashSet<&str> = listed.map(|failure| &*failure.pod.name).collect();
-        let mut notices = Vec::new();
-        for (verdict, failures) in judged.filter(|(verdict, _)| !verdict.outcome.passes()) {
+    pub fn set(&self, announcement: Announcement) {
+        let mut wanted = Vec::new();
+        for (verdict, class) in announcement.verdicts {
             let message: Arc<str> = message(&verdict, &self.diagnosis).into();
-            let notice = |failure: &Arc<Failure>| Notice {
+            wanted.extend(class.failures().iter().map(|failure| WantedEvent {
                 failure: failure.clone(),
                 message: message.clone(),
-                listed: listed.contains(&*failure.pod.name),
-            };
-            notices.extend(failures.iter().map(notice));
+                is_listed: announcement.listed_pods.contains(&failure.pod.name),
+            }));
         }
-        notices.sort_by_key(|notice| !notice.listed);
-        self.notices.send_replace(notices);
+        wanted.sort_by_key(|event| !event.is_listed);
+        self.wanted.send_replace(wanted);
     }
 }
 
 fn message(verdict: &Verdict, diagnosis: &str) -> String {
     let fix = verdict.fixes.first().map(|fix| format!(" Fix: {}", fix.description)).unwrap_or_default();
-    let (lead, pointer) =
-        (format!("{}: {}{fix}", verdict.cause, verdict.summary), format!(" See pulldiagnosis/{diagnosis}"));
+    let lead = format!("{}: {}{fix}", verdict.cause, verdict.summary);
+    let pointer = format!(" See pulldiagnosis/{diagnosis}");
     format!("{}{pointer}", text::truncate(&lead, MESSAGE_BYTES.saturating_sub(pointer.len())))
 }
 
-async fn announce(context: Arc<Context>, namespace: String, mut notices: watch::Receiver<Vec<Notice>>) {
+async fn write_all(context: Arc<Context>, namespace: String, mut all: watch::Receiver<Vec<WantedEvent>>) {
     let mut sent: HashMap<String, (Arc<str>, Instant)> = HashMap::new();
     let mut backoff = sync::backoff();
     loop {
-        let is_due = |notice: &&Notice| {
-            sent.get(&notice.failure.pod.event_uid).is_none_or(|(message, at)| {
-                !says_the_same(message, &notice.message) || (notice.listed && at.elapsed() >= RENEW_AFTER)
+        let is_due = |wanted: &&WantedEvent| {
+            sent.get(&wanted.failure.pod.event_uid).is_none_or(|(message, at)| {
+                !says_the_same(message, &wanted.message) || (wanted.is_listed && at.elapsed() >= RENEW_AFTER)
             })
         };
-        let backlog = notices.borrow_and_update().iter().filter(is_due).count();
+        let backlog = all.borrow_and_update().iter().filter(is_due).count();
         if backlog == 0 {
             let failing: HashSet<String> =
-                notices.borrow().iter().map(|notice| notice.failure.pod.event_uid.clone()).collect();
+                all.borrow().iter().map(|wanted| wanted.failure.pod.event_uid.clone()).collect();
             sent.retain(|uid, _| failing.contains(uid));
-            if let Ok(Err(_)) = timeout(RENEW_CHECK, notices.changed()).await {
+            if let Ok(Err(_)) = timeout(RENEW_CHECK, all.changed()).await {
                 return;
             }
             continue;
         }
         let _queued = context.metrics.queued("events", backlog);
-        context.event_pacer.turn(&namespace).await;
-        let Some(notice) = notices.borrow().iter().find(is_due).cloned() else { continue };
-        let pod = &notice.failure.pod;
-        match context.metrics.timed_write("event", Box::pin(write(&context, &notice))).await {
+        context.event_pacer.wait_for_turn(&namespace).await;
+        let Some(wanted) = all.borrow().iter().find(is_due).cloned() else { continue };
+        let pod = &wanted.failure.pod;
+        match context.metrics.timed_write("event", Box::pin(write(&context, &wanted))).await {
             Ok(()) => {
-                sent.insert(pod.event_uid.clone(), (notice.message, Instant::now()));
+                sent.insert(pod.event_uid.clone(), (wanted.message, Instant::now()));
                 backoff = sync::backoff();
             }
             Err(error) => {
@@ -158,9 +150,10 @@ fn name(pod: &str, uid: &str, image: &str) -> String {
     format!("{prefix}.pulldoctor-{}", &text::stable_hash(&[uid, image])[..12])
 }
 
-async fn write(context: &Context, notice: &Notice) -> kube::Result<()> {
-    let (pod, now) = (&notice.failure.pod, status::time(Timestamp::now()));
-    let name = name(&pod.name, &pod.event_uid, &notice.failure.image);
+async fn write(context: &Context, wanted: &WantedEvent) -> kube::Result<()> {
+    let pod = &wanted.failure.pod;
+    let now = status::time(Timestamp::now());
+    let name = name(&pod.name, &pod.event_uid, &wanted.failure.image);
     let event = Event {
         metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
         involved_object: ObjectReference {
@@ -173,7 +166,7 @@ async fn write(context: &Context, notice: &Notice) -> kube::Result<()> {
         },
         type_: Some("Warning".to_owned()),
         reason: Some(REASON.to_owned()),
-        message: Some(notice.message.to_string()),
+        message: Some(wanted.message.to_string()),
         source: Some(EventSource { component: Some("pulldoctor".to_owned()), host: None }),
         reporting_component: Some("pulldoctor".to_owned()),
         first_timestamp: Some(now.clone()),
@@ -188,7 +181,7 @@ async fn write(context: &Context, notice: &Notice) -> kube::Result<()> {
     };
     let is_fresh =
         present.last_timestamp.is_some_and(|at| now.0.as_second() - at.0.as_second() < RENEW_AFTER.as_secs() as i64);
-    if !is_fresh || !says_the_same(present.message.as_deref().unwrap_or_default(), &notice.message) {
+    if !is_fresh || !says_the_same(present.message.as_deref().unwrap_or_default(), &wanted.message) {
         let patch = json!({"message": event.message, "lastTimestamp": now});
         with_deadline(events.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
     }

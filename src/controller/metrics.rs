@@ -36,11 +36,11 @@ pub struct Metrics {
     dropped: Family<Label, Counter>,
     probes: Family<Label, Histogram>,
     writes: Family<Label, Histogram>,
-    board: Arc<Board>,
+    collector: Arc<DiagnosisCollector>,
 }
 
 #[derive(Default)]
-struct Board {
+struct DiagnosisCollector {
     namespaces: Mutex<BTreeMap<String, Namespace>>,
     agents: Option<Arc<Agents>>,
 }
@@ -71,16 +71,16 @@ impl Metrics {
             dropped: Family::default(),
             probes: durations(),
             writes: durations(),
-            board: Arc::new(Board { agents, ..Board::default() }),
+            collector: Arc::new(DiagnosisCollector { agents, ..DiagnosisCollector::default() }),
         };
-        let Metrics { registry, leader, queues, errors, dropped, probes, writes, board } = &mut metrics;
+        let Metrics { registry, leader, queues, errors, dropped, probes, writes, collector } = &mut metrics;
         registry.register("pulldoctor_leader", "Whether this replica leads", leader.clone());
         registry.register("pulldoctor_queue_depth", "Work that waits or is under way", queues.clone());
         registry.register("pulldoctor_errors", "Failures of the controller's own work", errors.clone());
         registry.register("pulldoctor_dropped", "Work that a limit turned away", dropped.clone());
         registry.register("pulldoctor_probe_duration_seconds", "Time to replay a pull", probes.clone());
         registry.register("pulldoctor_write_duration_seconds", "Time of a write to the API server", writes.clone());
-        registry.register_collector(Box::new(board.clone()));
+        registry.register_collector(Box::new(collector.clone()));
         // A series that starts at zero lets `increase` see its first step.
         QUEUES.into_iter().for_each(|queue| drop(queues.get_or_create(&[("queue", queue)])));
         OPERATIONS.into_iter().for_each(|operation| drop(errors.get_or_create(&[("operation", operation)])));
@@ -123,8 +123,8 @@ impl Metrics {
         queued
     }
 
-    pub fn row(&self, namespace: &str, name: &str) -> Row {
-        Row { board: self.board.clone(), namespace: namespace.to_owned(), name: name.to_owned() }
+    pub fn of_diagnosis(&self, namespace: &str, name: &str) -> DiagnosisMetrics {
+        DiagnosisMetrics { collector: self.collector.clone(), namespace: namespace.to_owned(), name: name.to_owned() }
     }
 }
 
@@ -137,14 +137,14 @@ impl Drop for Queued {
 }
 
 /// One diagnosis's series, for as long as this lives.
-pub struct Row {
-    board: Arc<Board>,
+pub struct DiagnosisMetrics {
+    collector: Arc<DiagnosisCollector>,
     namespace: String,
     name: String,
 }
 
-impl Row {
-    pub fn show(&self, spec: &PullDiagnosisSpec, status: &PullDiagnosisStatus, new_failures: u64) {
+impl DiagnosisMetrics {
+    pub fn set(&self, spec: &PullDiagnosisSpec, status: &PullDiagnosisStatus, new_failures: u64) {
         let workload = spec.workload.clone().unwrap_or_default();
         let registry = Reference::parse(&spec.image).map(|image| image.host).unwrap_or_default();
         let affected = status.affected.clone().unwrap_or_default();
@@ -165,7 +165,7 @@ impl Row {
             ("fix_in", &status.fix_in),
             ("state", &status.state),
         ];
-        let mut namespaces = self.board.namespaces.lock();
+        let mut namespaces = self.collector.namespaces.lock();
         let namespace = namespaces.entry(self.namespace.clone()).or_default();
         if new_failures > 0 {
             *namespace.failures_by_cause.entry(status.cause.clone()).or_default() += new_failures;
@@ -182,9 +182,9 @@ impl Row {
     }
 }
 
-impl Drop for Row {
+impl Drop for DiagnosisMetrics {
     fn drop(&mut self) {
-        let mut namespaces = self.board.namespaces.lock();
+        let mut namespaces = self.collector.namespaces.lock();
         if let Some(namespace) = namespaces.get_mut(&self.namespace) {
             namespace.diagnoses.remove(&self.name);
             if namespace.diagnoses.is_empty() {
@@ -201,13 +201,13 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name, plain(value))).collect()
 }
 
-impl fmt::Debug for Board {
+impl fmt::Debug for DiagnosisCollector {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Board")
+        formatter.write_str("DiagnosisCollector")
     }
 }
 
-impl Collector for Board {
+impl Collector for DiagnosisCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut family =
             |name: &str, help: &str, kind: MetricType, samples: &mut dyn Iterator<Item = (Labels, u64)>| {

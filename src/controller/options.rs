@@ -1,5 +1,6 @@
 //! The controller's flags.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,6 +8,9 @@ use anyhow::ensure;
 use ipnet::IpNet;
 use url::Url;
 
+use super::state::Settings;
+use super::state::messages::WatchScope;
+use crate::diagnose::diagnose;
 use crate::node_config::Proxy;
 use crate::support::flags;
 
@@ -85,11 +89,23 @@ impl Options {
         Ok(Proxy { http: url.clone(), https: url, no_proxy: self.no_proxy.clone(), source })
     }
 
-    /// What is watched: single namespaces, or `None` for the whole cluster.
-    pub fn scopes(&self) -> Vec<Option<&str>> {
-        let mut scopes: Vec<_> = self.watch_namespace.iter().map(|namespace| Some(namespace.as_str())).collect();
-        scopes.sort_unstable();
-        scopes.dedup();
-        if scopes.is_empty() { vec![None] } else { scopes }
+    pub(super) fn scopes(&self) -> Vec<WatchScope> {
+        let namespaces: BTreeSet<&String> = self.watch_namespace.iter().collect();
+        if namespaces.is_empty() {
+            return vec![WatchScope::Cluster];
+        }
+        namespaces.into_iter().cloned().map(WatchScope::Namespace).collect()
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        Settings {
+            recheck_interval: self.recheck_interval,
+            pods_gone_after: self.pods_gone_after,
+            retention: self.retention,
+            max_diagnoses_per_namespace: self.max_diagnoses_per_namespace.get(),
+            excluded_namespaces: self.exclude_namespace.clone(),
+            has_agents: self.agent_service_account.is_some(),
+            rules: diagnose,
+        }
     }
 }

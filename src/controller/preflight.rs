@@ -62,8 +62,8 @@ async fn check_once(context: &Context) -> anyhow::Result<()> {
     // One namespace that was deleted, with its Role, must not stop the others from being watched.
     let scopes = context.options.scopes();
     let mut unusable = Vec::new();
-    for &scope in &scopes {
-        unusable.extend(missing(context, scope, &NEEDED).await?);
+    for scope in &scopes {
+        unusable.extend(missing(context, scope.namespace(), &NEEDED).await?);
     }
     if unusable.len() == scopes.len() {
         bail!("{}", unusable.join("; "));
@@ -72,7 +72,10 @@ async fn check_once(context: &Context) -> anyhow::Result<()> {
     let wanted: Vec<Rule> =
         WANTED.into_iter().filter(|(_, resource, _)| *resource != "secrets" || !context.options.no_secrets).collect();
     for scope in scopes {
-        missing(context, scope, &wanted).await?.iter().for_each(|lacks| warn!("{lacks}, so diagnoses will say less"));
+        missing(context, scope.namespace(), &wanted)
+            .await?
+            .iter()
+            .for_each(|lacks| warn!("{lacks}, so diagnoses will say less"));
     }
     Ok(())
 }

@@ -1,82 +1,78 @@
-//! Writes a group's `PullDiagnosis`, and records each result in the group.
+//! Writes a `PullDiagnosis`. Each write names the version that it is based on, so none undoes a later one.
 
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
+use tracing::{info, warn};
 
-use super::group::Group;
-use super::{Context, LEASE_ANNOTATION};
-use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
-use crate::cluster::with_deadline;
+use super::Context;
+use super::state::messages::{Write, WriteResult};
+use crate::api::{PullDiagnosis, PullDiagnosisStatus};
+use crate::cluster::group::ObjectKey;
+use crate::cluster::{LEASE_ANNOTATION, error_message, with_deadline};
+use crate::text;
 
-pub struct Store<'a> {
-    context: &'a Context,
-    group: &'a Group,
-    api: Api<PullDiagnosis>,
-}
-
-impl<'a> Store<'a> {
-    pub fn new(context: &'a Context, group: &'a Group) -> Self {
-        Store { context, group, api: Api::namespaced(context.cluster.client.clone(), &group.namespace) }
-    }
-
-    pub async fn create(&self, spec: PullDiagnosisSpec) -> kube::Result<()> {
-        let mut object = PullDiagnosis::new(&self.group.name, spec);
-        object.annotations_mut().insert(LEASE_ANNOTATION.to_owned(), self.context.lease());
-        self.write(None, self.api.create(&params(), &object)).await
-    }
-
-    pub async fn set_status(&self, stored: &PullDiagnosis, status: PullDiagnosisStatus) -> kube::Result<()> {
-        let mut object =
-            PullDiagnosis { metadata: stored.metadata.clone(), spec: stored.spec.clone(), status: Some(status) };
-        object.metadata.managed_fields = None;
-        self.write(stored.resource_version(), self.api.replace_status(&self.group.name, &params(), &object)).await
-    }
-
-    /// Deletes only this version. If there is a later one, the watch brings it.
-    pub async fn delete(&self, stored: &PullDiagnosis) -> kube::Result<()> {
-        let version = stored.resource_version();
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { uid: stored.uid(), resource_version: version.clone() });
-        match self
-            .context
-            .metrics
-            .timed_write("diagnosis", with_deadline(self.api.delete(&self.group.name, &params)))
-            .await
-        {
-            Err(error) if !is_stale(&error) => return Err(error),
-            _ => self
-                .group
-                .update(|observed| drop(observed.stored.take_if(|present| present.resource_version() == version))),
+pub async fn write(context: &Context, key: &ObjectKey, write: Write) -> WriteResult {
+    let api = Api::namespaced(context.cluster.client.clone(), &key.namespace);
+    let sent = with_deadline(send(context, &api, &key.name, &write));
+    let result = match context.metrics.timed_write("diagnosis", sent).await {
+        Err(error) if is_stale(&error) && !is_namespace_ending(&error) => {
+            with_deadline(api.get_opt(&key.name)).await.map(|present| WriteResult::Conflict(present.map(Box::new)))
         }
-        Ok(())
-    }
+        result => result,
+    };
+    result.unwrap_or_else(|error| {
+        if is_namespace_ending(&error) {
+            return WriteResult::NamespaceEnding;
+        }
+        warn!(namespace = key.namespace, name = key.name, "can't write the diagnosis: {}", error_message(&error));
+        context.metrics.error("write_diagnosis");
+        WriteResult::Failed
+    })
+}
 
-    /// A write that was based on a stale object reads the present one, for the reconciler's next step.
-    async fn write(
-        &self,
-        based_on: Option<String>,
-        call: impl Future<Output = kube::Result<PullDiagnosis>>,
-    ) -> kube::Result<()> {
-        let error = match self.context.metrics.timed_write("diagnosis", with_deadline(call)).await {
-            Ok(written) => {
-                self.group.update(|observed| observed.store(written));
-                return Ok(());
+async fn send(context: &Context, api: &Api<PullDiagnosis>, name: &str, write: &Write) -> kube::Result<WriteResult> {
+    let params = PostParams { field_manager: Some("pulldoctor".to_owned()), dry_run: false };
+    match write {
+        Write::Create(spec) => {
+            let mut object = PullDiagnosis::new(name, spec.clone());
+            object.annotations_mut().insert(LEASE_ANNOTATION.to_owned(), context.lease());
+            Ok(WriteResult::Done(api.create(&params, &object).await?.into()))
+        }
+        Write::SetStatus(stored, status) => {
+            let mut object = PullDiagnosis::clone(stored);
+            object.metadata.managed_fields = None;
+            object.status = Some(PullDiagnosisStatus::clone(status));
+            let written = api.replace_status(name, &params, &object).await?;
+            log_change(stored, status);
+            Ok(WriteResult::Done(written.into()))
+        }
+        Write::Delete(stored) => {
+            let preconditions = Preconditions { uid: stored.uid(), resource_version: stored.resource_version() };
+            match api.delete(name, &DeleteParams::default().preconditions(preconditions)).await {
+                // If there is a later version, the watch brings it.
+                Err(error) if !is_stale(&error) => Err(error),
+                _ => Ok(WriteResult::Gone),
             }
-            Err(error) if is_stale(&error) => error,
-            Err(error) => return Err(error),
-        };
-        let present = with_deadline(self.api.get_opt(&self.group.name)).await?;
-        let has_news = based_on != present.as_ref().and_then(ResourceExt::resource_version);
-        self.group.update(|observed| {
-            observed.stored = None;
-            present.into_iter().for_each(|present| observed.store(present));
-        });
-        if has_news { Ok(()) } else { Err(error) }
+        }
     }
 }
 
-fn params() -> PostParams {
-    PostParams { field_manager: Some("pulldoctor".to_owned()), dry_run: false }
+fn log_change(before: &PullDiagnosis, status: &PullDiagnosisStatus) {
+    let is_same = |old: &PullDiagnosisStatus| {
+        old.state == status.state && old.cause == status.cause && old.confidence == status.confidence
+    };
+    if !before.status.as_ref().is_some_and(is_same) {
+        info!(
+            namespace = before.metadata.namespace,
+            name = before.metadata.name,
+            image = text::clean(&before.spec.image, 300),
+            state = status.state,
+            cause = status.cause,
+            confidence = status.confidence,
+            "{}",
+            status.summary
+        );
+    }
 }
 
 fn is_stale(error: &kube::Error) -> bool {

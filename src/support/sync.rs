@@ -87,14 +87,12 @@ pub struct FairLimit {
     shares: PerKeyLimit,
 }
 
-pub type Place = [OwnedSemaphorePermit; 2];
-
 impl FairLimit {
     pub fn new(permits: usize, share: usize) -> Self {
         FairLimit { all: Semaphore::new(permits).into(), shares: PerKeyLimit::new(share) }
     }
 
-    pub async fn acquire(&self, key: &str) -> Place {
+    pub async fn acquire(&self, key: &str) -> [OwnedSemaphorePermit; 2] {
         let share = self.shares.acquire(key).await;
         [self.all.clone().acquire_owned().await.expect("the semaphore is never closed"), share]
     }

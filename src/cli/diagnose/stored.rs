@@ -1,19 +1,18 @@
 //! The controller's diagnoses, and whether it still keeps them up to date.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 
-use super::{Diagnosis, Key};
+use super::Diagnosis;
 use crate::api::PullDiagnosis;
 use crate::cli::connection::reason;
 use crate::cli::output;
-use crate::cluster::{Failure, visit, with_deadline};
-use crate::controller::LEASE_ANNOTATION;
+use crate::cluster::group::{Group, ObjectKey};
+use crate::cluster::{LEASE_ANNOTATION, visit, with_deadline};
 use crate::diagnose;
 use crate::support::flags;
 
@@ -22,11 +21,11 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct Stored {
     pub object: PullDiagnosis,
-    pub controller: Controller,
+    pub controller: ControllerStatus,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Controller {
+pub enum ControllerStatus {
     Running,
     Stopped,
     /// Its Lease can't be read.
@@ -34,7 +33,7 @@ pub enum Controller {
 }
 
 /// None where pulldoctor isn't installed, or its resource may not be read.
-pub async fn read(client: &Client, namespace: Option<&str>) -> BTreeMap<Key, Stored> {
+pub async fn read(client: &Client, namespace: Option<&str>) -> BTreeMap<ObjectKey, Stored> {
     let mut objects: Vec<PullDiagnosis> = Vec::new();
     let path = PullDiagnosis::url_path(&(), namespace);
     match visit(client, path, ListParams::default(), |object| objects.push(object)).await {
@@ -42,7 +41,8 @@ pub async fn read(client: &Client, namespace: Option<&str>) -> BTreeMap<Key, Sto
         Err(error) => output::warn(&format!("can't read the controller's diagnoses: {}", reason(&error))),
         Ok(()) => {}
     }
-    let (mut stored, mut leases) = (BTreeMap::new(), HashMap::new());
+    let mut stored = BTreeMap::new();
+    let mut leases = HashMap::new();
     for object in
         objects.into_iter().filter(|object| object.status.as_ref().is_some_and(|status| !status.cause.is_empty()))
     {
@@ -51,19 +51,19 @@ pub async fn read(client: &Client, namespace: Option<&str>) -> BTreeMap<Key, Sto
             Some(known) => *known,
             None => *leases.entry(lease.clone()).or_insert(controller(client, &lease).await),
         };
-        stored.insert((object.namespace().unwrap_or_default(), object.name_any()), Stored { object, controller });
+        stored.insert(ObjectKey::of(&object), Stored { object, controller });
     }
     stored
 }
 
-async fn controller(client: &Client, lease: &str) -> Controller {
+async fn controller(client: &Client, lease: &str) -> ControllerStatus {
     let names =
         flags::namespaced_name(lease).and_then(|(namespace, name)| Ok((flags::name(&namespace)?, flags::name(&name)?)));
-    let Ok((namespace, name)) = names else { return Controller::Unknown };
+    let Ok((namespace, name)) = names else { return ControllerStatus::Unknown };
     match with_deadline(Api::<Lease>::namespaced(client.clone(), &namespace).get_opt(&name)).await {
-        Ok(lease) if lease.as_ref().is_some_and(|lease| is_held(lease, Timestamp::now())) => Controller::Running,
-        Ok(_) => Controller::Stopped,
-        Err(_) => Controller::Unknown,
+        Ok(lease) if lease.as_ref().is_some_and(|lease| is_held(lease, Timestamp::now())) => ControllerStatus::Running,
+        Ok(_) => ControllerStatus::Stopped,
+        Err(_) => ControllerStatus::Unknown,
     }
 }
 
@@ -80,12 +80,12 @@ impl Stored {
         self.object.status.as_ref().is_some_and(|status| status.resolved_at().is_none())
     }
 
-    /// Whether it speaks of these failures. With mixed causes, it has the evidence for only one of them.
-    pub fn covers(&self, failures: &[Arc<Failure>]) -> bool {
+    /// Whether it speaks of the group's failures. With mixed causes, it has the evidence for only one of them.
+    pub fn covers(&self, group: &Group) -> bool {
         self.is_open()
             && self.object.status.as_ref().is_some_and(|status| {
-                (status.other_causes.is_empty() && self.controller == Controller::Running)
-                    || failures.iter().any(|failure| failure.lacks_error() || status.is_about(&failure.symptom.text))
+                (status.other_causes.is_empty() && self.controller == ControllerStatus::Running)
+                    || group.failures().any(|failure| failure.lacks_error() || status.is_about(&failure.symptom.text))
             })
     }
 
@@ -93,9 +93,9 @@ impl Stored {
         let PullDiagnosis { metadata, spec, status, .. } = self.object;
         let mut status = status.unwrap_or_default();
         let doubt = match self.controller {
-            Controller::Running => None,
-            Controller::Stopped => Some("The controller is not running."),
-            Controller::Unknown => {
+            ControllerStatus::Running => None,
+            ControllerStatus::Stopped => Some("The controller is not running."),
+            ControllerStatus::Unknown => {
                 Some("Whether the controller still runs could not be seen; --local diagnoses afresh.")
             }
         };

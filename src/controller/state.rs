@@ -1,0 +1,153 @@
+//! What the controller does, as a pure function of what it has seen and the time. Nothing here does I/O.
+//!
+//! ```text
+//! Input -> tracker -> diagnoses -> diagnosis -+- investigation, one for each error class -> answers, nodes
+//!                                             +- resolution, once no pod fails
+//!                                             '- stored, the object                              -> Action
+//! ```
+
+mod answers;
+mod diagnoses;
+mod diagnosis;
+mod investigation;
+pub mod messages;
+mod nodes;
+mod resolution;
+mod step;
+mod stored;
+mod tracker;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::runtime::watcher::Event;
+
+pub use self::answers::MAX_SHARED_FAILURE_AGE;
+use self::diagnoses::Diagnoses;
+use self::messages::{Action, Input, WatchScope};
+use self::resolution::Sighting;
+pub use self::step::{POLL, Settings};
+use self::tracker::{Change, Tracker};
+use crate::cluster::{Pod, PodEvent};
+
+/// Field selectors have no "or", so each reason takes a watch.
+pub const EVENT_REASONS: [&str; 2] = ["Failed", "FailedCreatePodSandBox"];
+/// How long after the pod list the diagnoses wait for events and owners that are slow to come.
+const SYNC_GRACE: Duration = Duration::from_secs(5);
+
+pub struct State {
+    tracker: Tracker,
+    diagnoses: Diagnoses,
+    /// The scopes whose diagnoses wait, so that none acts on half of a list.
+    unsynced: BTreeMap<WatchScope, FirstLists>,
+    actions: Vec<Action>,
+}
+
+#[derive(Default)]
+struct FirstLists {
+    pods_listed_at: Option<Timestamp>,
+    event_lists: usize,
+}
+
+pub struct Decision {
+    pub actions: Vec<Action>,
+    /// When to decide again if no input comes.
+    pub wake_at: Option<Timestamp>,
+}
+
+impl State {
+    pub fn new(settings: Settings, scopes: Vec<WatchScope>) -> Self {
+        State {
+            tracker: Tracker::default(),
+            diagnoses: Diagnoses::new(settings),
+            unsynced: scopes.into_iter().map(|scope| (scope, FirstLists::default())).collect(),
+            actions: Vec::new(),
+        }
+    }
+
+    /// Takes note of an input. Many may be observed before one decision.
+    pub fn observe(&mut self, input: Input, now: Timestamp) {
+        match input {
+            Input::Diagnosis(scope, event) => self.diagnoses.on_object(&scope, *event, now),
+            Input::Pod(scope, event) => self.on_pod(&scope, *event, now),
+            Input::PodEvent(scope, event) => self.on_pod_event(&scope, *event, now),
+            Input::Agents(connected) => self.diagnoses.on_agents(connected),
+            Input::PodRead(key, pod) => self.tracker.on_pod_read(&key, pod, now),
+            Input::WorkloadRead { owner_uid, workload } => self.tracker.on_workload(&owner_uid, workload),
+            Input::Reply(id, reply) => self.diagnoses.on_reply(id, reply, now),
+        }
+        self.apply_changes(now);
+    }
+
+    pub fn decide(&mut self, now: Timestamp) -> Decision {
+        let grace_end = self.finish_syncs(now);
+        let unsynced = &self.unsynced;
+        let is_synced = |key: &_| !unsynced.keys().any(|scope| scope.contains(key));
+        let next_timer = self.diagnoses.decide(is_synced, now, &mut self.actions);
+        let wake_at = grace_end.into_iter().chain(next_timer).min();
+        Decision { actions: std::mem::take(&mut self.actions), wake_at }
+    }
+
+    fn on_pod(&mut self, scope: &WatchScope, event: Event<Pod>, now: Timestamp) {
+        let (pod, sighting) = match event {
+            Event::Init => return self.tracker.on_list_start(scope),
+            Event::InitDone => {
+                if let Some(lists) = self.unsynced.get_mut(scope) {
+                    lists.pods_listed_at = Some(now);
+                }
+                return self.tracker.on_list_end(scope);
+            }
+            Event::InitApply(pod) => (pod, Sighting::Listed),
+            Event::Apply(pod) => (pod, Sighting::Changed),
+            Event::Delete(pod) => (pod, Sighting::Deleted),
+        };
+        match sighting {
+            Sighting::Listed => self.tracker.on_pod(&pod, None),
+            Sighting::Changed => self.tracker.on_pod(&pod, Some(now)),
+            Sighting::Deleted => self.tracker.on_pod_deleted(&pod),
+        }
+        self.apply_changes(now);
+        self.diagnoses.on_pod(&pod, sighting, now);
+    }
+
+    fn on_pod_event(&mut self, scope: &WatchScope, event: Event<PodEvent>, now: Timestamp) {
+        match event {
+            Event::Apply(event) => self.tracker.on_new_event(event, now),
+            Event::InitApply(event) => {
+                self.tracker.on_old_event(event, |pod| self.diagnoses.lists_as_failing(pod), now)
+            }
+            Event::InitDone => {
+                if let Some(lists) = self.unsynced.get_mut(scope) {
+                    lists.event_lists += 1;
+                }
+            }
+            Event::Init | Event::Delete(_) => {}
+        }
+    }
+
+    fn apply_changes(&mut self, now: Timestamp) {
+        for change in self.tracker.take_changes() {
+            match change {
+                Change::Fails(member) => self.actions.extend(self.diagnoses.join(member, now)),
+                Change::Ended(member, end) => self.diagnoses.leave(&member, end, now),
+                Change::Action(action) => self.actions.push(action),
+            }
+        }
+    }
+
+    /// Returns when the next scope's grace ends.
+    fn finish_syncs(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let grace_end = |lists: &FirstLists| Some(step::after(lists.pods_listed_at?, SYNC_GRACE));
+        self.unsynced.retain(|scope, lists| {
+            let is_complete = lists.event_lists >= EVENT_REASONS.len() && !self.tracker.is_reading();
+            let is_synced = grace_end(lists).is_some_and(|end| is_complete || end <= now);
+            if is_synced {
+                self.diagnoses.wake_all_in(scope);
+                self.actions.push(Action::Synced(scope.clone()));
+            }
+            !is_synced
+        });
+        self.unsynced.values().filter_map(grace_end).min()
+    }
+}

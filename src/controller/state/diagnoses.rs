@@ -1,0 +1,263 @@
+//! All diagnoses: which of them an input concerns, when each decides, and the limit for a namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::runtime::watcher::Event;
+
+use super::diagnosis::Diagnosis;
+use super::messages::{Action, CallId, Reply, WatchScope};
+use super::nodes::Nodes;
+use super::resolution::Sighting;
+use super::step::{POLL, Settings, Step};
+use crate::api::PullDiagnosis;
+use crate::cluster::group::{Group, Member, ObjectKey};
+use crate::cluster::{FailureEnd, Pod};
+
+pub struct Diagnoses {
+    settings: Settings,
+    nodes: Nodes,
+    entries: BTreeMap<ObjectKey, Entry>,
+    /// Failing pods whose namespace has no room for their diagnosis.
+    waiting: BTreeMap<ObjectKey, Group>,
+    /// The UIDs of stored objects that the list under way has yet to give.
+    unlisted: BTreeMap<ObjectKey, Option<String>>,
+    /// Those that have had an input since they last decided.
+    awake: BTreeSet<ObjectKey>,
+    timers: BTreeSet<(Timestamp, ObjectKey)>,
+    callers: BTreeMap<CallId, ObjectKey>,
+    last_call: CallId,
+}
+
+#[derive(Default)]
+struct Entry {
+    diagnosis: Diagnosis,
+    wake_at: Option<Timestamp>,
+    calls: Vec<CallId>,
+    panicked_at: Option<Timestamp>,
+}
+
+impl Diagnoses {
+    pub fn new(settings: Settings) -> Self {
+        Diagnoses {
+            nodes: Nodes::new(settings.has_agents),
+            settings,
+            entries: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            unlisted: BTreeMap::new(),
+            awake: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            callers: BTreeMap::new(),
+            last_call: CallId::default(),
+        }
+    }
+
+    pub fn join(&mut self, member: Member, now: Timestamp) -> Option<Action> {
+        let key = member.diagnosis();
+        let has_room = self.entries.contains_key(&key) || (!self.waiting.contains_key(&key) && self.make_room(&key));
+        if has_room {
+            self.admit(key, now).join(member, now);
+            return None;
+        }
+        let pod = ObjectKey { namespace: key.namespace.clone(), name: member.failure.pod.name.clone() };
+        self.waiting.entry(key).or_default().insert(member).then_some(Action::NamespaceFull { pod })
+    }
+
+    pub fn leave(&mut self, member: &Member, end: FailureEnd, now: Timestamp) {
+        let key = member.diagnosis();
+        if let Some(group) = self.waiting.get_mut(&key) {
+            group.remove(&member.failure.pod.name);
+            if group.is_empty() {
+                self.waiting.remove(&key);
+            }
+        } else if let Some(diagnosis) = self.wake(key) {
+            diagnosis.leave(&member.failure, end, now);
+        }
+    }
+
+    pub fn on_pod(&mut self, pod: &Pod, sighting: Sighting, now: Timestamp) {
+        let namespace = pod.namespace().unwrap_or_default();
+        let entries = self.entries.range_mut(first_key(&namespace)..);
+        for (key, entry) in entries.take_while(|(key, _)| key.namespace == namespace) {
+            if entry.diagnosis.on_pod(pod, sighting, now) {
+                self.awake.insert(key.clone());
+            }
+        }
+    }
+
+    pub fn on_object(&mut self, scope: &WatchScope, event: Event<PullDiagnosis>, now: Timestamp) {
+        match event {
+            Event::Init => {
+                let in_scope = self.entries.iter().filter(|(key, _)| scope.contains(key));
+                let stored = in_scope.filter_map(|(key, entry)| Some((key.clone(), entry.diagnosis.object()?.uid())));
+                self.unlisted.extend(stored);
+            }
+            Event::InitApply(object) | Event::Apply(object) => {
+                let key = ObjectKey::of(&object);
+                self.unlisted.remove(&key);
+                self.admit(key, now).on_object(object);
+            }
+            Event::Delete(object) => self.on_deleted(ObjectKey::of(&object), object.uid()),
+            Event::InitDone => {
+                let gone: Vec<_> = self.unlisted.extract_if(.., |key, _| scope.contains(key)).collect();
+                for (key, uid) in gone {
+                    self.on_deleted(key, uid);
+                }
+            }
+        }
+    }
+
+    pub fn on_agents(&mut self, connected: BTreeSet<String>) {
+        self.nodes.set_connected(connected);
+        let failing = self.entries.iter().filter(|(_, entry)| entry.diagnosis.has_pods());
+        self.awake.extend(failing.map(|(key, _)| key.clone()));
+    }
+
+    pub fn on_reply(&mut self, id: CallId, reply: Reply, now: Timestamp) {
+        if let Some(diagnosis) = self.callers.remove(&id).and_then(|key| self.wake(key)) {
+            diagnosis.on_reply(id, reply, now);
+        }
+    }
+
+    /// Whether an open stored diagnosis names this pod.
+    pub fn lists_as_failing(&self, pod: &ObjectKey) -> bool {
+        let objects = in_namespace(&self.entries, &pod.namespace).filter_map(|(_, entry)| entry.diagnosis.object());
+        let mut affected = objects.filter_map(|object| object.status.as_ref()?.affected.as_ref());
+        affected.any(|affected| affected.pod_count > 0 && affected.pods.contains(&pod.name))
+    }
+
+    pub fn wake_all_in(&mut self, scope: &WatchScope) {
+        self.awake.extend(self.entries.keys().filter(|key| scope.contains(key)).cloned());
+    }
+
+    /// Lets each diagnosis decide that has had an input, or whose time has come. Returns the next such time.
+    pub fn decide(
+        &mut self,
+        is_synced: impl Fn(&ObjectKey) -> bool,
+        now: Timestamp,
+        actions: &mut Vec<Action>,
+    ) -> Option<Timestamp> {
+        while self.timers.first().is_some_and(|(at, _)| *at <= now) {
+            self.awake.extend(self.timers.pop_first().map(|(_, key)| key));
+        }
+        while let Some(key) = self.awake.pop_first() {
+            if is_synced(&key) {
+                self.step(&key, now, actions);
+            }
+        }
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    fn step(&mut self, key: &ObjectKey, now: Timestamp, actions: &mut Vec<Action>) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        let mut step = Step {
+            diagnosis: key,
+            now,
+            settings: &self.settings,
+            actions: Vec::new(),
+            last_call: &mut self.last_call,
+            wake_at: None,
+        };
+        entry.step(&mut step, &mut self.nodes);
+
+        for action in &step.actions {
+            if let Action::Call(id, ..) = action {
+                entry.calls.push(*id);
+                self.callers.insert(*id, key.clone());
+            }
+        }
+        actions.append(&mut step.actions);
+        let has_ended = entry.diagnosis.has_ended();
+        for id in entry.calls.extract_if(.., |id| has_ended || !entry.diagnosis.awaits(*id)) {
+            actions.extend(self.callers.remove(&id).map(|_| Action::Cancel(id)));
+        }
+
+        if let Some(at) = entry.wake_at.take() {
+            self.timers.remove(&(at, key.clone()));
+        }
+        let may_make_room = has_ended || entry.diagnosis.resolved_at().is_some();
+        if has_ended {
+            self.entries.remove(key);
+            actions.push(Action::Forget(key.clone()));
+        } else if let Some(at) = step.wake_at {
+            entry.wake_at = Some(at);
+            self.timers.insert((at, key.clone()));
+        }
+        if may_make_room {
+            self.admit_waiting(&key.namespace, now);
+        }
+    }
+
+    fn on_deleted(&mut self, key: ObjectKey, uid: Option<String>) {
+        if let Some(diagnosis) = self.wake(key) {
+            diagnosis.on_deleted(uid);
+        }
+    }
+
+    fn wake(&mut self, key: ObjectKey) -> Option<&mut Diagnosis> {
+        let entry = self.entries.get_mut(&key)?;
+        self.awake.insert(key);
+        Some(&mut entry.diagnosis)
+    }
+
+    /// The diagnosis, begun if need be, with the pods that waited for it.
+    fn admit(&mut self, key: ObjectKey, now: Timestamp) -> &mut Diagnosis {
+        let waiting = self.waiting.remove(&key).unwrap_or_default();
+        self.awake.insert(key.clone());
+        let diagnosis = &mut self.entries.entry(key).or_default().diagnosis;
+        for member in waiting.into_members() {
+            diagnosis.join(member, now);
+        }
+        diagnosis
+    }
+
+    fn admit_waiting(&mut self, namespace: &str, now: Timestamp) {
+        loop {
+            let next = in_namespace(&self.waiting, namespace).next().map(|(key, _)| key.clone());
+            match next {
+                Some(key) if self.make_room(&key) => self.admit(key, now),
+                _ => return,
+            };
+        }
+    }
+
+    /// A failure takes the place of the diagnosis that has been resolved for longest.
+    fn make_room(&mut self, key: &ObjectKey) -> bool {
+        let staying = || in_namespace(&self.entries, &key.namespace).filter(|(_, entry)| !entry.diagnosis.is_evicted);
+        if staying().count() < self.settings.max_diagnoses_per_namespace {
+            return true;
+        }
+        let oldest = staying().filter_map(|(key, entry)| Some((entry.diagnosis.resolved_at()?, key.clone()))).min();
+        let Some(diagnosis) = oldest.and_then(|(_, key)| self.wake(key)) else { return false };
+        diagnosis.is_evicted = true;
+        true
+    }
+}
+
+impl Entry {
+    /// A panic costs this diagnosis a pause and its answers, and the others nothing.
+    fn step(&mut self, step: &mut Step, nodes: &mut Nodes) {
+        if self.panicked_at.is_some_and(|at| !step.has_elapsed(POLL, at)) {
+            return;
+        }
+        if catch_unwind(AssertUnwindSafe(|| self.diagnosis.step(step, nodes))).is_err() {
+            self.diagnosis.drop_investigations();
+            self.panicked_at = Some(step.now);
+            step.has_elapsed(POLL, step.now);
+            step.actions.push(Action::Panicked(step.diagnosis.clone()));
+        }
+    }
+}
+
+fn first_key(namespace: &str) -> ObjectKey {
+    ObjectKey { namespace: namespace.to_owned(), name: String::new() }
+}
+
+fn in_namespace<'a, V>(
+    map: &'a BTreeMap<ObjectKey, V>,
+    namespace: &'a str,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a V)> {
+    map.range(first_key(namespace)..).take_while(move |(key, _)| key.namespace == namespace)
+}

@@ -1,0 +1,224 @@
+//! Keeps a verdict current for the pods of a diagnosis that fail in one way.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::answers::{Answers, Circumstances};
+use super::messages::{Call, CallId, Reply};
+use super::nodes::{Assignment, Nodes};
+use super::step::{POLL, Step};
+use crate::cluster::Failure;
+use crate::cluster::group::ErrorClass;
+use crate::model::cause::Category;
+use crate::model::credentials::Credentials;
+use crate::model::evidence::{Answer, Evidence, Position, Question};
+use crate::model::verdict::{Outcome, Verdict};
+
+pub struct Investigation {
+    pub class: ErrorClass,
+    pub started: Timestamp,
+    assignment: Option<Assignment>,
+    /// What the cluster knows of the assigned pod. `None` until that is read.
+    evidence: Option<Arc<Evidence>>,
+    evidence_call: Option<CallId>,
+    evidence_read_at: Timestamp,
+    secrets_call: Option<CallId>,
+    polled_at: Timestamp,
+    answers: Answers,
+    /// Whether the rules could say something else than they last did.
+    has_news: bool,
+    /// The last verdict that had all its answers. At first it may be another investigation's.
+    earlier: Option<Verdict>,
+    verdict: Option<Arc<Verdict>>,
+    /// Whether it has ever had all its answers.
+    is_settled: bool,
+}
+
+impl Investigation {
+    pub fn new(class: ErrorClass, earlier: Option<Verdict>, now: Timestamp) -> Self {
+        Investigation {
+            class,
+            started: now,
+            assignment: None,
+            evidence: None,
+            evidence_call: None,
+            evidence_read_at: now,
+            secrets_call: None,
+            polled_at: now,
+            answers: Answers::default(),
+            has_news: true,
+            earlier,
+            verdict: None,
+            is_settled: false,
+        }
+    }
+
+    pub fn with_class(mut self, class: ErrorClass) -> Self {
+        self.has_news |= class.last_failed_at() != self.class.last_failed_at();
+        self.class = class;
+        self
+    }
+
+    pub fn verdict(&self) -> Option<&Arc<Verdict>> {
+        self.verdict.as_ref()
+    }
+
+    pub fn settled_verdict(&self) -> Option<&Verdict> {
+        if self.is_settled { self.earlier.as_ref() } else { None }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.is_settled
+    }
+
+    pub fn awaits(&self, id: CallId) -> bool {
+        self.evidence_call == Some(id) || self.secrets_call == Some(id) || self.answers.awaits(id)
+    }
+
+    pub fn on_reply(&mut self, id: CallId, reply: Reply, now: Timestamp) {
+        match reply {
+            Reply::Evidence(evidence) => {
+                self.evidence_call = None;
+                self.evidence_read_at = now;
+                self.on_secrets(evidence.credentials.clone(), None);
+                self.evidence = Some(evidence.into());
+                self.has_news = true;
+            }
+            Reply::Secrets { credentials, account } => {
+                self.secrets_call = None;
+                self.on_secrets(credentials, account);
+            }
+            Reply::Answer(observation) => {
+                self.answers.on_answer(id, *observation);
+                self.has_news = true;
+            }
+            Reply::ImageUse(_) | Reply::HasPulled(_) | Reply::Written(_) => {}
+        }
+    }
+
+    /// Returns whether the verdict has changed.
+    pub fn step(&mut self, failing_nodes: &BTreeSet<&str>, nodes: &mut Nodes, step: &mut Step) -> bool {
+        let assignment = self.assign(failing_nodes, nodes, step.now);
+        self.read_cluster(&assignment.failure, step);
+        let Some(evidence) = self.evidence.clone() else { return false };
+        let before = self.verdict.clone();
+        if self.has_news {
+            self.apply_rules(&evidence, &assignment, step);
+        }
+        // This asks again for what has expired, or finds that the rules no longer need it.
+        while self.expire_answers(&evidence, step) {
+            self.apply_rules(&evidence, &assignment, step);
+        }
+        self.verdict != before
+    }
+
+    /// The same pod stands for its class while it can, and one where the failure was reproduced if there is one.
+    fn assign(&mut self, failing_nodes: &BTreeSet<&str>, nodes: &mut Nodes, now: Timestamp) -> Assignment {
+        let reproduced_on = self.earlier.as_ref().and_then(|verdict| verdict.reproduced_from.as_ref()?.node_name());
+        let incumbent = self.assignment.as_ref().map(|assignment| &assignment.failure.pod.name);
+        let rank = |failure: &Failure| {
+            let is_elsewhere = reproduced_on.is_some_and(|node| failure.pod.node.as_deref() != Some(node));
+            (is_elsewhere, incumbent != Some(&failure.pod.name))
+        };
+        let next = nodes.assign(&self.class, rank, failing_nodes, now);
+        if let Some(before) = self.assignment.replace(next.clone()) {
+            if before.failure.pod != next.failure.pod || before.failure.uses != next.failure.uses {
+                self.evidence = None;
+                self.evidence_call = None;
+                self.secrets_call = None;
+            }
+            // The fault is spreading, so what the other positions saw may be out of date too.
+            if before.comparison_nodes.iter().any(|node| failing_nodes.contains(node.as_str())) {
+                self.answers.note_change(now);
+            }
+            self.has_news |= before.agent != next.agent
+                || before.comparison_nodes != next.comparison_nodes
+                || before.other_failing_nodes != next.other_failing_nodes;
+        }
+        next
+    }
+
+    fn read_cluster(&mut self, failure: &Arc<Failure>, step: &mut Step) {
+        let is_poll_due = step.is_due(POLL, &mut self.polled_at);
+        // A recovery can run out by time alone.
+        self.has_news |= is_poll_due && self.earlier.as_ref().is_some_and(|verdict| verdict.outcome != Outcome::Fails);
+        if self.evidence_call.is_some() {
+            return;
+        }
+        let with_account = self.account_secrets().is_some();
+        if self.evidence.is_none() || step.has_elapsed(step.settings.recheck_interval, self.evidence_read_at) {
+            self.evidence_call = Some(step.call(Call::ReadEvidence(failure.clone())));
+            self.secrets_call = None;
+        } else if is_poll_due && self.secrets_call.is_none() && (with_account || !failure.pod.secrets.is_empty()) {
+            self.secrets_call = Some(step.call(Call::ReadSecrets { failure: failure.clone(), with_account }));
+        }
+    }
+
+    /// What the pod's ServiceAccount listed, if the verdict depends on that.
+    fn account_secrets(&self) -> Option<&Vec<String>> {
+        let is_refusal = self.verdict.as_ref()?.cause.category() == Category::Auth;
+        self.answers.valid().find_map(|(_, answer)| match answer {
+            Answer::UnlistedSecrets(unlisted) if is_refusal => Some(&unlisted.account_secrets),
+            _ => None,
+        })
+    }
+
+    fn on_secrets(&mut self, credentials: Option<Credentials>, account: Option<Vec<String>>) {
+        let has_account_changed = account.zip(self.account_secrets()).is_some_and(|(now, before)| now != *before);
+        let Some(evidence) = &mut self.evidence else { return };
+        let have_secrets_changed = credentials.is_some() && credentials != evidence.credentials;
+        if have_secrets_changed {
+            Arc::make_mut(evidence).credentials = credentials;
+        }
+        if have_secrets_changed || has_account_changed {
+            self.answers.forget_secrets();
+            self.has_news = true;
+        }
+    }
+
+    /// Nothing expires while a question is open, or slow positions could keep the verdict from ever settling.
+    fn expire_answers(&mut self, evidence: &Evidence, step: &mut Step) -> bool {
+        let Some(verdict) = &self.earlier else { return false };
+        let category = evidence.symptom().map(|error| error.cause.category());
+        let circumstances = Circumstances {
+            verdict,
+            expects_timeouts: matches!(category, Some(Category::Network | Category::Node)),
+            last_failed_at: self.class.last_failed_at(),
+        };
+        !self.answers.has_pending() && self.answers.expire(&circumstances, step)
+    }
+
+    fn apply_rules(&mut self, known: &Arc<Evidence>, assignment: &Assignment, step: &mut Step) {
+        self.has_news = false;
+        let last_failed_at = self.class.last_failed_at().or(known.last_failed_at);
+        let evidence = Evidence {
+            here: Some(Position::Cluster),
+            agent: assignment.agent.clone(),
+            comparison_nodes: assignment.comparison_nodes.clone(),
+            other_failing_nodes: assignment.other_failing_nodes.clone(),
+            last_failed_at,
+            earlier: self.earlier.clone(),
+            answers: self.answers.valid().map(|(question, answer)| (question.clone(), answer.clone())).collect(),
+            ..Evidence::clone(known)
+        };
+        let (verdict, open) = (step.settings.rules)(&evidence, step.now);
+        let call = |step: &mut Step, question: &Question, freshness| {
+            step.call(Call::Ask { evidence: known.clone(), question: question.clone(), freshness })
+        };
+        self.answers.ask(&open, last_failed_at, step, call);
+
+        let is_complete = !self.answers.has_pending();
+        // While a recheck is under way the settled verdict stands, unless it says Fixed of a pull that fails again.
+        let was_passing = self.verdict.as_ref().is_some_and(|shown| shown.outcome != Outcome::Fails);
+        let is_worth_showing = is_complete || !self.is_settled || (was_passing && verdict.outcome == Outcome::Fails);
+        if is_worth_showing && !self.verdict.as_ref().is_some_and(|shown| shown.means_the_same_as(&verdict)) {
+            self.verdict = Some(verdict.clone().into());
+        }
+        if is_complete {
+            self.is_settled = true;
+            self.earlier = Some(verdict);
+        }
+    }
+}

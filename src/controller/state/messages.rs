@@ -1,0 +1,144 @@
+//! All that passes between the controller's decisions and its I/O.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kube::runtime::watcher::Event;
+
+use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus, Workload};
+use crate::cluster::group::{ErrorClass, ObjectKey};
+use crate::cluster::{Failure, ImageUse, Pod, PodEvent, PodFacts};
+use crate::model::credentials::Credentials;
+use crate::model::evidence::{Evidence, Question};
+use crate::model::observation::{Freshness, Observation};
+use crate::model::verdict::Verdict;
+
+/// What one set of watches covers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WatchScope {
+    Cluster,
+    Namespace(String),
+}
+
+/// Within a scope, diagnoses are listed first, then pods, then events: each is read in the light of the one before.
+pub enum Input {
+    Diagnosis(WatchScope, Box<Event<PullDiagnosis>>),
+    Pod(WatchScope, Box<Event<Pod>>),
+    PodEvent(WatchScope, Box<Event<PodEvent>>),
+    /// The nodes whose agents are connected.
+    Agents(BTreeSet<String>),
+    /// `None` if the pod is gone or can't be read.
+    PodRead(ObjectKey, Option<Box<Pod>>),
+    WorkloadRead {
+        owner_uid: String,
+        workload: Option<Workload>,
+    },
+    Reply(CallId, Reply),
+}
+
+pub enum Action {
+    ReadPod(ObjectKey),
+    ReadWorkload {
+        owner_uid: String,
+        pod: Arc<PodFacts>,
+    },
+    /// A diagnosis needs this done. It gets one reply, unless it cancels the call.
+    Call(CallId, ObjectKey, Call),
+    Cancel(CallId),
+    /// Sets the diagnosis's metrics.
+    Report {
+        diagnosis: ObjectKey,
+        spec: PullDiagnosisSpec,
+        status: Arc<PullDiagnosisStatus>,
+        new_failures: u64,
+    },
+    /// Sets the events that the diagnosis's pods should have.
+    Announce(ObjectKey, Announcement),
+    /// Ends the diagnosis's metrics and events.
+    Forget(ObjectKey),
+    /// The scope's lists have been read, and its diagnoses are kept from now on.
+    Synced(WatchScope),
+    NamespaceFull {
+        pod: ObjectKey,
+    },
+    EventDropped,
+    Panicked(ObjectKey),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub u64);
+
+#[derive(Clone)]
+pub enum Call {
+    ReadEvidence(Arc<Failure>),
+    /// The pod's Secrets, and its ServiceAccount's list if that matters.
+    ReadSecrets {
+        failure: Arc<Failure>,
+        with_account: bool,
+    },
+    ReadImageUse {
+        workload: Workload,
+        image: String,
+        containers: Vec<String>,
+    },
+    ReadPulledEvent {
+        pod: Arc<PodFacts>,
+        image: String,
+    },
+    Ask {
+        evidence: Arc<Evidence>,
+        question: Question,
+        freshness: Freshness,
+    },
+    Write(Write),
+}
+
+#[derive(Clone)]
+pub enum Write {
+    Create(PullDiagnosisSpec),
+    SetStatus(Arc<PullDiagnosis>, Arc<PullDiagnosisStatus>),
+    /// Only this version.
+    Delete(Arc<PullDiagnosis>),
+}
+
+pub enum Reply {
+    Evidence(Box<Evidence>),
+    /// Each is `None` if it wasn't read.
+    Secrets {
+        credentials: Option<Credentials>,
+        account: Option<Vec<String>>,
+    },
+    ImageUse(ImageUse),
+    HasPulled(bool),
+    Answer(Box<Observation>),
+    Written(WriteResult),
+}
+
+pub enum WriteResult {
+    Done(Box<PullDiagnosis>),
+    /// The version that the write was based on is no longer there.
+    Gone,
+    /// The write was refused as stale, and this is the present object.
+    Conflict(Option<Box<PullDiagnosis>>),
+    NamespaceEnding,
+    Failed,
+}
+
+/// What the events of a diagnosis's pods should say.
+pub struct Announcement {
+    pub verdicts: Vec<(Arc<Verdict>, ErrorClass)>,
+    pub listed_pods: Vec<String>,
+}
+
+impl WatchScope {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            WatchScope::Cluster => None,
+            WatchScope::Namespace(namespace) => Some(namespace),
+        }
+    }
+
+    pub fn contains(&self, key: &ObjectKey) -> bool {
+        self.namespace().is_none_or(|namespace| namespace == key.namespace)
+    }
+}
