@@ -3,6 +3,7 @@
 mod cases;
 mod catalogue;
 mod node;
+mod random;
 mod recovery;
 mod rules;
 mod safety;

@@ -1,0 +1,257 @@
+//! What must hold of every diagnosis, tried on random evidence in random worlds.
+
+use fastrand::Rng;
+use jiff::SignedDuration;
+use proptest::prelude::{any, proptest};
+
+use super::catalogue::{broken_secrets, faults};
+use super::*;
+use crate::model::evidence::{FailingNode, NodePortService, Purpose, Unlisted};
+use crate::model::node_report::{Concern, ConfigFinding, Edit, Effect};
+
+fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> T {
+    items[rng.usize(..items.len())].clone()
+}
+
+fn one_in(rng: &mut Rng, count: u8) -> bool {
+    rng.u8(..count) == 0
+}
+
+fn error(rng: &mut Rng, image: &str) -> String {
+    let host = image.split('/').next().unwrap();
+    let endings = [
+        "dial tcp: lookup r.test: no such host",
+        "dial tcp 10.0.0.1:443: connect: connection refused",
+        "dial tcp 10.0.0.1:443: i/o timeout",
+        "proxyconnect tcp: dial tcp 10.0.0.1:3128: connect: connection refused",
+        "x509: certificate signed by unknown authority",
+        "x509: certificate has expired or is not yet valid: current time 2020-01-01T00:00:00Z is before 2026-01-01T00:00:00Z",
+        "http: server gave HTTP response to HTTPS client",
+    ];
+    let statuses = ["400 Bad Request", "403 Forbidden", "429 Too Many Requests", "503 Service Unavailable"];
+    let others = [
+        "something new",
+        "no space left on device",
+        "pull access denied, repository does not exist or may require authorization",
+        "failed to fetch oauth token: unexpected status: 401 Unauthorized",
+        "failed to fetch anonymous token: unexpected status: 401 Unauthorized",
+        "initializing source docker://r.test/team/app:1: reading manifest 1 in r.test/team/app: authentication required",
+        "failed commit on ref \"layer-sha256:aa\": unexpected commit digest sha256:bb, expected sha256:aa",
+    ];
+    match rng.u8(..6) {
+        0 => not_found(image),
+        1 => status_error(host, "401 Unauthorized"),
+        2 => status_error(host, pick(rng, &statuses)),
+        3 => pick(rng, &others).to_owned(),
+        _ => transport_error(host, pick(rng, &endings)),
+    }
+}
+
+fn secrets(rng: &mut Rng, key: &str) -> Vec<PullSecret> {
+    let unread = PullSecret { name: "unread".into(), contents: Contents::Unreadable("it is forbidden".into()) };
+    let broken = pick(rng, &broken_secrets());
+    let all = [
+        secret("good", key, GOOD_PASSWORD),
+        secret("wrong", key, "wrong"),
+        secret("denied", key, "no-access"),
+        secret("newline", key, "good-password\n"),
+        secret("near", &format!("{key}:5000"), GOOD_PASSWORD),
+        secret_of("default-dockercfg-x", "kubernetes.io/dockercfg", json!({})),
+        absent("absent"),
+        unread,
+        broken,
+    ];
+    all.into_iter().filter(|_| one_in(rng, 9)).collect()
+}
+
+fn evidence(rng: &mut Rng) -> Evidence {
+    let pinned = format!("{APP}@sha256:{}", "ab".repeat(32));
+    let others = [
+        "team/app:1",
+        "r.test/app",
+        "r.test/app:5000",
+        "ghcr.io/app:1",
+        "gcr.io/app:1",
+        "localhost:30500/app:1",
+        "A:",
+        &pinned,
+    ];
+    let image = if rng.bool() { APP } else { pick(rng, &others) };
+    let mut evidence = failing(image, &error(rng, image), secrets(rng, image.split('/').next().unwrap()));
+    evidence.subject.uses = vec![match rng.u8(..10) {
+        0 => Use::Sandbox,
+        1 => Use::Volume("data".into()),
+        2 => Use::Ephemeral("debug".into()),
+        _ => Use::Container("app".into()),
+    }];
+    evidence.subject.owner = pick(rng, &[None, Some("Deployment"), Some("CronJob"), Some("Job"), Some("Node")])
+        .map(|kind| Owner { kind: kind.into(), name: "web".into(), ..Owner::default() });
+    evidence.subject.other_images.extend(one_in(rng, 4).then(|| "inside.test/a:1".to_owned()));
+    let runtime = pick(rng, &["containerd://2.2.7", "containerd://2.1.4-k3s1", "cri-o://1.34.0", "docker://28.1.1"]);
+    evidence.node =
+        Some(Node { name: "node1".into(), runtime: runtime.into(), disk_pressure: one_in(rng, 10), platform: None });
+    evidence.last_failed_at = Some(NOW - SignedDuration::from_secs(pick(rng, &[0, 0, 200])));
+    match rng.u8(..10) {
+        0 => {
+            evidence.here = None;
+            evidence.credentials = None;
+            evidence.missing_secrets.extend(rng.bool().then(|| "regcred".to_owned()));
+        }
+        1 | 2 => {
+            evidence.here = Some(Position::Local);
+            evidence.trigger = Trigger::NotTried;
+            evidence.unseen_logins = one_in(rng, 4).then(|| "A helper was not run.".to_owned());
+            evidence.leftover_secrets.extend(rng.bool().then(|| "good".to_owned()));
+            evidence.subject.never_pulls = one_in(rng, 20);
+            evidence.subject.service_account.take_if(|_| one_in(rng, 4));
+        }
+        3 => evidence.here = Some(Position::Local),
+        4 => evidence.agent = pick(rng, &[AgentStatus::NotInstalled, AgentStatus::NotConnected]),
+        5 => evidence.agent = AgentStatus::StandIn("stand-in".into()),
+        _ => {
+            evidence = with_agent(evidence);
+            evidence.comparison_nodes.extend(rng.bool().then(|| "node4".to_owned()));
+            evidence
+                .other_failing_nodes
+                .extend(rng.bool().then(|| FailingNode { name: "node3".into(), has_agent: rng.bool() }));
+        }
+    }
+    evidence
+}
+
+fn attempts(rng: &mut Rng, request: &ReplayRequest) -> Vec<Attempt> {
+    let (plan, host) = (&request.plan, request.plan.image.api_host());
+    let fault = pick(rng, &faults());
+    match rng.u8(..8) {
+        0 | 1 => private_registry(plan),
+        7 if !plan.logins.is_empty() => {
+            let mut all = private_registry(plan);
+            let kind = pick(
+                rng,
+                &[
+                    FaultKind::LoginOrAccessRefused(Reply { status: 401, ..Reply::default() }),
+                    FaultKind::LoginsUntried(1),
+                ],
+            );
+            all.iter_mut()
+                .flat_map(|attempt| &mut attempt.fault)
+                .last()
+                .into_iter()
+                .for_each(|fault| fault.kind = kind.clone());
+            all
+        }
+        2 | 3 => open_registry(plan, pick(rng, &[&["1"][..], &["1"], &["v1"], &[], &["a", "b", "c", "d"]])),
+        4 => {
+            let (step, kind) = fault;
+            vec![Attempt { fault: Some(Fault { step, host: "cdn.test".into(), kind }), ..attempt(host, None) }]
+        }
+        5 => vec![attempt(host, Some(pick(rng, &[no_such_host(), (Step::Connect, FaultKind::Refused)])))],
+        _ => vec![attempt(host, Some(fault))],
+    }
+}
+
+fn config(rng: &mut Rng) -> ConfigReport {
+    let finding = ConfigFinding {
+        effect: pick(rng, &[Effect::Ignored, Effect::Fatal, Effect::Unread, Effect::UnreadLogins, Effect::Note]),
+        concern: pick(rng, &[Concern::Endpoints, Concern::Trust]),
+        file: "/etc/x".into(),
+        problem: "has a mistake".into(),
+        fix: rng.bool().then(|| "Repair it.".to_owned()),
+    };
+    let edit = Edit { concern: Concern::Endpoints, file: "/etc/config.toml".into(), at: NOW };
+    ConfigReport {
+        findings: Vec::from_iter(one_in(rng, 4).then_some(finding)),
+        providers: Vec::from_iter(one_in(rng, 8).then(|| "provider".to_owned())),
+        runtime_tested: !one_in(rng, 5),
+        host_dir: rng.bool().then(|| "/etc/containerd/certs.d/r.test".to_owned()),
+        has_proxy: one_in(rng, 4),
+        read_at_start: Vec::from_iter(one_in(rng, 4).then_some(edit)),
+    }
+}
+
+/// Most positions see the same, and each sees the same whenever it is asked.
+fn answer(seed: u64, question: &Question) -> Option<Answer> {
+    let rng = &mut Rng::with_seed(seed);
+    let request = match question {
+        Question::Replay(request) => request,
+        Question::NodePort(_) => {
+            let service = NodePortService { name: rng.bool().then(|| "shop/r".to_owned()), has_endpoints: rng.bool() };
+            return Some(Answer::NodePort(rng.bool().then_some(service)));
+        }
+        Question::UnlistedSecrets => {
+            let secrets = Vec::from_iter(rng.bool().then(|| secret("spare", "r.test", GOOD_PASSWORD)));
+            let account_secrets = Vec::from_iter(rng.bool().then(|| "spare".to_owned()));
+            return Some(Answer::UnlistedSecrets(Unlisted { account_secrets, secrets }));
+        }
+    };
+    let own = &mut Rng::with_seed(request.from.to_string().bytes().map(u64::from).fold(seed, u64::wrapping_add));
+    if one_in(own, 15) {
+        return None;
+    }
+    let rng = if one_in(own, 3) { own } else { rng };
+    let mut replay = replayed(&request.from, attempts(rng, request));
+    if request.from.node_name().is_some() {
+        replay.config = config(rng);
+        replay.attempts.splice(0..0, one_in(rng, 4).then(|| mirror(pick(rng, &faults()))));
+    }
+    Some(Answer::Replay(replay))
+}
+
+/// The verdicts on one failure, as its world changes three times.
+fn history(seed: u64) -> Vec<Verdict> {
+    let rng = &mut Rng::with_seed(seed);
+    let mut evidence = evidence(rng);
+    let mut verdicts = Vec::new();
+    for _ in 0..4 {
+        let world = rng.u64(..);
+        let (found, asked) = settle(evidence.clone(), |question| answer(world, question));
+        let mut whole_pulls = Vec::new();
+        for question in &asked {
+            let Question::Replay(request) = question else { continue };
+            let runs_a_failing_pod = request.from.node_name().is_none_or(|name| ["node1", "node3"].contains(&name));
+            assert!(runs_a_failing_pod || request.plan.logins.is_empty(), "{request:?}");
+            if let (Purpose::ConfirmRecovery, Some(Answer::Replay(replay))) = (request.purpose, answer(world, question))
+            {
+                whole_pulls.push(replay);
+            }
+        }
+        if matches!(found.outcome, Outcome::Recovering { .. }) {
+            assert!(whole_pulls.iter().any(Replay::passes), "{}", render(&found));
+        }
+        assert!(!render(&found).contains(GOOD_PASSWORD), "{}", render(&found));
+        verdicts.push(found.clone());
+        if evidence.symptom().is_none() {
+            continue;
+        }
+        evidence.earlier = Some(found.clone());
+        let (again, _) = settle(evidence.clone(), |question| answer(world, question));
+        assert_eq!(
+            (again.cause, again.outcome),
+            (found.cause, found.outcome),
+            "{}\n{}",
+            render(&found),
+            render(&again)
+        );
+    }
+    verdicts
+}
+
+proptest! {
+    #[test]
+    fn logins_stay_with_their_pods_and_a_verdict_changes_only_with_its_world(seed in any::<u64>()) {
+        history(seed);
+    }
+}
+// TEMP
+#[test]
+fn dump() {
+    let Ok(path) = std::env::var("DUMP") else { return };
+    let mut out = String::new();
+    for seed in 0..6000 {
+        match std::panic::catch_unwind(|| history(seed)) {
+            Ok(all) => all.iter().for_each(|v| out += &format!("#{seed}\n{}", render(v))),
+            Err(_) => out += &format!("#{seed} PANIC\n"),
+        }
+    }
+    std::fs::write(path, out).unwrap();
+}
