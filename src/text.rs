@@ -81,9 +81,12 @@ fn redact_query(query: &str) -> String {
 
 /// Blanks `secret` wherever it stands in `text`, also where its end was cut off.
 pub fn blank(text: &str, secret: &str) -> String {
+    if secret.is_empty() {
+        return text.to_owned();
+    }
     let start = &secret[..secret.ceil_char_boundary(RECOGNISABLE_BYTES.min(secret.len()))];
     let (mut blanked, mut rest) = (String::new(), text);
-    while let Some(at) = rest.find(start).filter(|_| !start.is_empty()) {
+    while let Some(at) = rest.find(start) {
         let shared = rest[at..].chars().zip(secret.chars()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8());
         blanked.extend([&rest[..at], REDACTED]);
         rest = &rest[at + shared.sum::<usize>()..];
@@ -117,10 +120,10 @@ pub fn shell_quote(word: &str) -> Cow<'_, str> {
 }
 
 /// "a", "a and b", "a, b, c and 2 more".
-pub fn list<T: AsRef<str>>(items: &[T], most: usize) -> String {
-    let mut words: Vec<Cow<str>> = items.iter().take(most).map(|item| item.as_ref().into()).collect();
-    if items.len() > most {
-        words.push(format!("{} more", items.len() - most).into());
+pub fn list<T: AsRef<str>>(items: &[T], max: usize) -> String {
+    let mut words: Vec<Cow<str>> = items.iter().take(max).map(|item| item.as_ref().into()).collect();
+    if items.len() > max {
+        words.push(format!("{} more", items.len() - max).into());
     }
     match words.split_last() {
         None => String::new(),

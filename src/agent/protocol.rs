@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 
-use crate::model::credentials::Login;
+use crate::model::credentials::{Login, Source};
 use crate::model::node_report::ConfigReport;
 use crate::model::platform::Platform;
 use crate::model::reference::Reference;
@@ -108,8 +108,10 @@ impl Job {
     }
 
     pub fn plan(&self) -> Plan {
-        let logins =
-            self.logins.iter().map(|(username, password)| Login::new(String::new(), String::new(), username, password));
+        let logins = self
+            .logins
+            .iter()
+            .map(|(username, password)| Login::new(Source::Other(String::new()), String::new(), username, password));
         Plan {
             image: self.image.clone(),
             logins: logins.collect(),

@@ -116,12 +116,12 @@ fn read_fix(fix: &api::Fix) -> Fix {
 
 fn store_credential(credential: &Credential) -> api::Credential {
     let Credential { source, key, outcome, detail } = credential.clone();
-    api::Credential { source, key, outcome: outcome.name().to_owned(), detail }
+    api::Credential { source: source.into(), key, outcome: outcome.name().to_owned(), detail }
 }
 
 fn read_credential(credential: &api::Credential) -> Option<Credential> {
     let api::Credential { source, key, outcome, detail } = credential.clone();
-    Some(Credential { source, key, outcome: outcome.parse().ok()?, detail })
+    Some(Credential { source: source.into(), key, outcome: outcome.parse().ok()?, detail })
 }
 
 fn store_probe(probe: &Probe) -> api::Probe {

@@ -62,7 +62,8 @@ fn not_found(image: &str) -> String {
 
 fn status_error(host: &str, status: &str) -> String {
     format!(
-        "failed to resolve image: unexpected status from HEAD request to https://{host}/v2/team/app/manifests/1: {status}"
+        "failed to resolve image: unexpected status from HEAD request to \
+         https://{host}/v2/team/app/manifests/1: {status}"
     )
 }
 

@@ -38,6 +38,16 @@ vocabulary! {
     Category { Reference, Content, Auth, Network, Tls, Registry, Node, Unknown }
 }
 
+impl Category {
+    /// Whether its causes are what a registry answers, rather than failures to get an answer.
+    pub fn is_a_reply(self) -> bool {
+        match self {
+            Category::Content | Category::Auth | Category::Registry => true,
+            Category::Reference | Category::Network | Category::Tls | Category::Node | Category::Unknown => false,
+        }
+    }
+}
+
 vocabulary! {
     /// Where the fix belongs: whom to page.
     FixIn { Workload, Registry, Network, Node, Unknown }
@@ -102,7 +112,10 @@ pub enum ReplayNeed {
 /// How a registry's reply shows the cause.
 #[derive(Clone, Copy, PartialEq)]
 enum Reply {
+    /// A 404 in a repository that exists.
     NotFound,
+    /// A 404 that may be for the whole repository. Some registries answer so for a private one.
+    NoRepo,
     /// A 401 or 403, which the pod's Secrets may explain.
     Refusal,
     /// A refusal that only the registry's words tell from the others.
@@ -172,8 +185,8 @@ causes! {
     InvalidImageName:         Reference Workload WontHelp Exact  Anywhere  Kubelet  Never     Other    Reference;
     ImageNeverPull:           Reference Workload WontHelp Exact  OneNode   Kubelet  Never     Other    None;
     ShortNameUnresolved:      Reference Workload WontHelp Exact  Anywhere  Kubelet  NodeFiles Other    Reference;
-    ImageNotFound:            Content   Workload WontHelp Vague  Anywhere  Unknown  Manifest  NotFound Available;
-    RepositoryNotFound:       Content   Workload WontHelp Exact  Anywhere  Unknown  Manifest  NotFound Available;
+    ImageNotFound:            Content   Workload WontHelp Vague  Anywhere  Unknown  Manifest  NoRepo   Available;
+    RepositoryNotFound:       Content   Workload WontHelp Exact  Anywhere  Unknown  Manifest  NoRepo   Available;
     TagNotFound:              Content   Workload WontHelp Exact  Anywhere  Unknown  Manifest  NotFound Available;
     DigestNotFound:           Content   Workload WontHelp Exact  Anywhere  Unknown  Manifest  NotFound Available;
     PlatformMismatch:         Content   Workload WontHelp Exact  Unknown   Manifest Platform  Other    Available;
@@ -263,8 +276,18 @@ impl Cause {
         matches!(self.category(), Category::Network | Category::Tls)
     }
 
+    /// Whether the cause lies with a host, which a verdict then names.
+    pub fn has_endpoint(self) -> bool {
+        // Kubelet gives up on a Secret that it can't decode before it asks anyone.
+        (self.is_connection_failure() || self.category().is_a_reply()) && self != Cause::PullSecretMalformed
+    }
+
     pub fn is_not_found(self) -> bool {
-        self.row().reply == Reply::NotFound
+        matches!(self.row().reply, Reply::NotFound | Reply::NoRepo)
+    }
+
+    pub fn may_hide_a_refusal(self) -> bool {
+        self.row().reply == Reply::NoRepo
     }
 
     pub fn is_refusal(self) -> bool {

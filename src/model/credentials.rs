@@ -5,11 +5,13 @@ mod expiry;
 mod keyring;
 mod login;
 mod secret;
+mod source;
 
 pub use docker_config::{DecodeError, decode_auth};
 pub use keyring::{host_matches, key_matches, near_miss, shown_key};
 pub use login::{Flaw, Login, LoginId};
 pub use secret::{Contents, PullSecret, Unused};
+pub use source::Source;
 
 use crate::model::reference::Reference;
 
@@ -41,6 +43,11 @@ impl Credentials {
 }
 
 /// The logins that kubelet takes for an image from a `config.json`, or from a `.dockercfg` if `legacy`.
-pub fn logins_in_file(source: &str, bytes: &[u8], legacy: bool, image: &Reference) -> Result<Vec<Login>, DecodeError> {
+pub fn logins_in_file(
+    source: &Source,
+    bytes: &[u8],
+    legacy: bool,
+    image: &Reference,
+) -> Result<Vec<Login>, DecodeError> {
     Ok(keyring::lookup(docker_config::decode(source, bytes, legacy)?.entries.iter(), image))
 }

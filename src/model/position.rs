@@ -23,15 +23,6 @@ impl Position {
             Position::Cluster | Position::Local => None,
         }
     }
-
-    /// As it reads after "from".
-    pub fn prose(&self) -> String {
-        match self {
-            Position::Cluster => "the controller's pod".to_owned(),
-            Position::Local => "this machine".to_owned(),
-            Position::Node(name) => format!("node {name}"),
-        }
-    }
 }
 
 impl fmt::Display for Position {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::cause::vocabulary;
-use crate::model::credentials::{Login, LoginId};
+use crate::model::credentials::{Login, LoginId, Source};
 use crate::model::platform::Platform;
 use crate::model::reference::Reference;
 use crate::model::tags::Shortlist;
@@ -63,7 +63,7 @@ pub struct Attempt {
 pub enum Offered {
     Anonymous,
     Given(LoginId),
-    Node { source: String },
+    Node { source: Source },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

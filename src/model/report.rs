@@ -1,6 +1,7 @@
 //! What a verdict shows beside its cause: the fixes, and what became of each login and each replay.
 
 use crate::model::cause::vocabulary;
+use crate::model::credentials::Source;
 use crate::model::position::Position;
 use crate::model::replay::Step;
 
@@ -20,7 +21,7 @@ pub fn advice(description: impl Into<String>) -> Fix {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Credential {
-    pub source: String,
+    pub source: Source,
     /// The entry that matches the image, or nearly does.
     pub key: Option<String>,
     pub outcome: CredentialOutcome,

@@ -119,6 +119,11 @@ impl Symptom {
         }
     }
 
+    /// Whether the error needs nothing else to settle its cause.
+    pub fn has_one_exact_reading(&self) -> bool {
+        self.certain && !self.cause.is_unrefined()
+    }
+
     /// Equal for errors that mean the same, whatever their wrappers, clocks, addresses and paths.
     /// It is for comparing within one process: another release may give another number.
     pub fn meaning(&self) -> u64 {
@@ -191,7 +196,8 @@ impl Symptom {
             stage,
             host: match cause {
                 Cause::ProxyFailure => facts::proxy(error),
-                _ => facts::host(error).filter(|_| stage != Stage::Kubelet),
+                _ if stage == Stage::Kubelet => None,
+                _ => facts::host(error),
             },
             plain_http: facts.plain_http,
             via_mirror: facts.via_mirror,

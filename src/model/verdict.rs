@@ -15,6 +15,16 @@ vocabulary! {
     Confidence { Unknown, Likely, Confirmed }
 }
 
+impl Confidence {
+    pub fn of(cause: Cause, is_confirmed: bool) -> Self {
+        match cause {
+            Cause::Unknown => Confidence::Unknown,
+            _ if is_confirmed => Confidence::Confirmed,
+            _ => Confidence::Likely,
+        }
+    }
+}
+
 vocabulary! {
     /// Whether the pull fails everywhere that was tried, or works from elsewhere.
     Scope { Cluster, Node, Unknown }
@@ -100,7 +110,7 @@ impl Verdict {
     pub fn new(cause: Cause, summary: impl Into<String>) -> Self {
         Verdict {
             cause,
-            confidence: if cause == Cause::Unknown { Confidence::Unknown } else { Confidence::Likely },
+            confidence: Confidence::of(cause, false),
             scope: Scope::Unknown,
             fix_in: cause.fix_in(),
             retry: cause.retry(),
@@ -147,27 +157,23 @@ impl Verdict {
         steps.filter(|step| step.outcome == StepOutcome::Failed).map(|step| step.step).max()
     }
 
-    pub fn confirmed_if(mut self, confirmed: bool) -> Self {
-        if self.cause != Cause::Unknown {
-            self.confidence = if confirmed { Confidence::Confirmed } else { Confidence::Likely };
+    /// What was said while the pull failed. A stored status that says it may be over doesn't keep that apart.
+    pub fn failure_summary(&self) -> Option<&str> {
+        match self.outcome {
+            Outcome::Fails => Some(&self.summary),
+            _ => self.recovery.as_ref()?.failure_summary.as_deref(),
         }
-        self
+    }
+}
+
+#[cfg(test)]
+impl Verdict {
+    pub fn confirmed_if(self, confirmed: bool) -> Self {
+        Verdict { confidence: Confidence::of(self.cause, confirmed), ..self }
     }
 
     pub fn with_fix(mut self, fix: Fix) -> Self {
         self.fixes.push(fix);
         self
-    }
-
-    /// Adds a sentence to the summary.
-    pub fn say(&mut self, sentence: impl AsRef<str>) {
-        self.summary = format!("{} {}", self.summary, sentence.as_ref());
-    }
-
-    pub fn note(&mut self, note: impl Into<String>) {
-        let note = note.into();
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
-        }
     }
 }

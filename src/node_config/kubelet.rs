@@ -8,7 +8,7 @@ use super::node_files::{ReadError, file_name};
 use super::survey::{Survey, shown};
 use super::syntax::{self, Invalid};
 use super::systemd;
-use crate::model::credentials::{self, Login};
+use crate::model::credentials::{self, Login, Source};
 use crate::model::node_report::{Concern, Effect};
 use crate::model::reference::Reference;
 use crate::text;
@@ -34,7 +34,7 @@ pub fn logins(survey: &mut Survey, root: &Path) -> Vec<Login> {
     for (index, (file, is_legacy)) in modern.into_iter().chain(legacy).enumerate() {
         match survey.files.read(&file) {
             Ok(bytes) => {
-                let source = format!("File/{}", shown(&file));
+                let source = Source::File(shown(&file));
                 match credentials::logins_in_file(&source, &bytes, is_legacy, survey.image) {
                     Ok(logins) => return logins,
                     Err(_) if survey.is_mentioned_in(&bytes) => {

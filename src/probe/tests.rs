@@ -46,7 +46,7 @@ fn prober(denied: &[&str]) -> Prober {
 }
 
 fn login(password: &str) -> Login {
-    Login::new("Secret/s".into(), "key".into(), "bob", password)
+    Login::new(Source::Secret("s".into()), "key".into(), "bob", password)
 }
 
 fn route(server: &Server, repository: &str) -> Route {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 
 use crate::cli::input;
-use crate::model::credentials::Login;
+use crate::model::credentials::{Login, Source};
 use crate::model::reference::Reference;
 
 /// Long enough to unlock a keychain.
@@ -74,5 +74,5 @@ async fn look_up(server: String) -> Lookup {
         }
         Err(_) => return failure("it is malformed"),
     };
-    Ok(Some(Login::new(format!("File/{}", path.display()), server, username, password)).filter(Login::is_usable))
+    Ok(Some(Login::new(Source::File(path.display().to_string()), server, username, password)).filter(Login::is_usable))
 }

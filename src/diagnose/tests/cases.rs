@@ -25,11 +25,13 @@ fn a_node_port_on_loopback() {
         }
         other => panic!("the controller must not enter loopback: {other:?}"),
     };
-    let no_route = r#"failed to do request: Head "http://127.0.0.1:31666/v2/team/app/manifests/1": dial tcp 127.0.0.1:31666: connect: no route to host"#;
+    let no_route = "failed to do request: Head \"http://127.0.0.1:31666/v2/team/app/manifests/1\": dial tcp \
+     127.0.0.1:31666: connect: no route to host";
     let (found, _) = settle(failing(image, no_route, vec![]), world);
     snapshot.check(&found, HostUnreachable, Confirmed);
 
-    let bad_request = "failed to resolve image: pulling from host 127.0.0.1:31666 failed with status code [manifests 1]: 400 Bad Request";
+    let bad_request = "failed to resolve image: pulling from host 127.0.0.1:31666 failed with status code [manifests \
+     1]: 400 Bad Request";
     snapshot.check(&settle(failing(image, bad_request, vec![]), world).0, HttpsRequired, Likely);
 }
 
@@ -67,7 +69,8 @@ fn a_tag_that_was_lost_at_the_wrong_colon() {
 #[test]
 fn a_busy_layer_that_everyone_took_for_a_bad_secret() {
     let snapshot = Snapshot::default();
-    let error = "failed to extract layer sha256:aa: failed to unmount /var/lib/containerd/tmpmounts/x: device or resource busy: unknown";
+    let error = "failed to extract layer sha256:aa: failed to unmount /var/lib/containerd/tmpmounts/x: device or \
+     resource busy: unknown";
     let found = verdict(failing(APP, error, vec![absent("regcred")]), |_, plan| private_registry(plan));
     snapshot.check(&found, LayerExtractionFailed, Confirmed);
     assert_eq!((found.health.authorized, found.fix_in), (Some(true), FixIn::Node));

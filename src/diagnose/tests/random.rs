@@ -25,7 +25,8 @@ fn error(rng: &mut Rng, image: &str) -> String {
         "dial tcp 10.0.0.1:443: i/o timeout",
         "proxyconnect tcp: dial tcp 10.0.0.1:3128: connect: connection refused",
         "x509: certificate signed by unknown authority",
-        "x509: certificate has expired or is not yet valid: current time 2020-01-01T00:00:00Z is before 2026-01-01T00:00:00Z",
+        "x509: certificate has expired or is not yet valid: current time 2020-01-01T00:00:00Z is before \
+         2026-01-01T00:00:00Z",
         "http: server gave HTTP response to HTTPS client",
     ];
     let statuses = ["400 Bad Request", "403 Forbidden", "429 Too Many Requests", "503 Service Unavailable"];
@@ -35,7 +36,8 @@ fn error(rng: &mut Rng, image: &str) -> String {
         "pull access denied, repository does not exist or may require authorization",
         "failed to fetch oauth token: unexpected status: 401 Unauthorized",
         "failed to fetch anonymous token: unexpected status: 401 Unauthorized",
-        "initializing source docker://r.test/team/app:1: reading manifest 1 in r.test/team/app: authentication required",
+        "initializing source docker://r.test/team/app:1: reading manifest 1 in r.test/team/app: \
+         authentication required",
         "failed commit on ref \"layer-sha256:aa\": unexpected commit digest sha256:bb, expected sha256:aa",
     ];
     match rng.u8(..6) {
@@ -198,7 +200,7 @@ fn answer(seed: u64, question: &Question) -> Option<Answer> {
 }
 
 /// The verdicts on one failure, as its world changes three times.
-fn history(seed: u64) -> Vec<Verdict> {
+fn history(seed: u64) -> Vec<String> {
     let rng = &mut Rng::with_seed(seed);
     let mut evidence = evidence(rng);
     let mut verdicts = Vec::new();
@@ -219,7 +221,7 @@ fn history(seed: u64) -> Vec<Verdict> {
             assert!(whole_pulls.iter().any(Replay::passes), "{}", render(&found));
         }
         assert!(!render(&found).contains(GOOD_PASSWORD), "{}", render(&found));
-        verdicts.push(found.clone());
+        verdicts.push(format!("{}{}", render(&found), asked.iter().map(|q| format!("Q {q:?}\n")).collect::<String>()));
         if evidence.symptom().is_none() {
             continue;
         }
@@ -247,9 +249,9 @@ proptest! {
 fn dump() {
     let Ok(path) = std::env::var("DUMP") else { return };
     let mut out = String::new();
-    for seed in 0..6000 {
+    for seed in (0..std::env::var("SEEDS").map_or(6000, |n| n.parse().unwrap())).chain([3837351836795636804]) {
         match std::panic::catch_unwind(|| history(seed)) {
-            Ok(all) => all.iter().for_each(|v| out += &format!("#{seed}\n{}", render(v))),
+            Ok(all) => all.iter().for_each(|v| out += &format!("#{seed}\n{}", v)),
             Err(_) => out += &format!("#{seed} PANIC\n"),
         }
     }

@@ -182,7 +182,8 @@ fn rule_4_cloud_and_public_registries_keep_the_unrefined_cause() {
     });
     snapshot.check(&found, Unauthorized, Likely);
 
-    let error = "pull access denied, repository does not exist or may require authorization: server message: insufficient_scope: authorization failed";
+    let error = "pull access denied, repository does not exist or may require authorization: server message: \
+     insufficient_scope: authorization failed";
     assert_eq!(
         verdict(failing("team/app:1", error, vec![]), |_, plan| private_registry(plan)).cause,
         NotFoundOrUnauthorized
@@ -255,7 +256,8 @@ fn rule_6_recovery_is_seen_only_from_the_position_that_reproduced_the_failure() 
 
 #[test]
 fn rule_6_a_probe_that_always_passed_proves_nothing() {
-    let error = r#"failed commit on ref "layer-sha256:aa": unexpected commit digest sha256:bb, expected sha256:aa: failed precondition"#;
+    let error = "failed commit on ref \"layer-sha256:aa\": unexpected commit digest sha256:bb, expected sha256:aa: \
+     failed precondition";
     let evidence = failing(APP, error, vec![]);
     let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &["1"]));
     let again = verdict(Evidence { earlier: Some(earlier), ..evidence }, |_, plan| open_registry(plan, &["1"]));
@@ -293,7 +295,8 @@ fn a_wrong_clock_on_the_node_is_not_the_certificates_fault() {
     let snapshot = Snapshot::default();
     let error = transport_error(
         "r.test",
-        "x509: certificate has expired or is not yet valid: current time 2020-01-01T00:00:00Z is before 2026-01-01T00:00:00Z",
+        "x509: certificate has expired or is not yet valid: current time 2020-01-01T00:00:00Z is before \
+         2026-01-01T00:00:00Z",
     );
     let (not_before, not_after) = ("2026-01-01T00:00:00Z".parse().unwrap(), "2027-01-01T00:00:00Z".parse().unwrap());
     let certificate =
@@ -325,10 +328,8 @@ fn where_the_node_could_not_connect_the_controller_says_only_whether_it_could() 
         replay_answer(question, |_, _| vec![attempt("r.test", Some((Step::Connect, FaultKind::Refused)))])
     };
     let (found, asked) = settle(failing(APP, &error, vec![secret("s", "r.test", "x")]), world);
-    assert!(
-        matches!(&asked[..], [Question::Replay(ReplayRequest { from: Position::Cluster, plan: Plan { depth: Depth::Connect, logins, .. }, .. })] if logins.is_empty()),
-        "{asked:?}"
-    );
+    let [Question::Replay(ReplayRequest { from, plan, .. })] = &asked[..] else { panic!("{asked:?}") };
+    assert_eq!((from, plan.depth, &plan.logins[..]), (&Position::Cluster, Depth::Connect, &[][..]));
     assert_eq!(found.cause, ConnectionTimeout);
     let steps = &found.probes[0].steps;
     assert!(steps.len() == 2 && steps.iter().all(|step| step.detail.is_none()), "{steps:?}");
@@ -347,7 +348,7 @@ fn a_near_key_is_never_tried_and_an_unlisted_secret_only_by_the_controller() {
     };
     let sent = |evidence| -> Vec<(Position, String)> {
         let replays = settle(evidence, world).1.into_iter().filter_map(|question| match question {
-            Question::Replay(ReplayRequest { from, plan, .. }) => Some((from, plan.logins.first()?.source.clone())),
+            Question::Replay(ReplayRequest { from, plan, .. }) => Some((from, plan.logins.first()?.source.to_string())),
             _ => None,
         });
         replays.collect()

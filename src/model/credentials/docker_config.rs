@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::keyring::shown_key;
 use super::login::{Flaw, Login};
+use super::source::Source;
 
 const HELPER_FIELDS: [&str; 2] = ["credsStore", "credHelpers"];
 const TOKEN_FIELDS: [&str; 2] = ["identitytoken", "registrytoken"];
@@ -35,7 +36,7 @@ impl DecodeError {
     }
 }
 
-pub fn decode(source: &str, bytes: &[u8], legacy: bool) -> Result<DockerConfig, DecodeError> {
+pub fn decode(source: &Source, bytes: &[u8], legacy: bool) -> Result<DockerConfig, DecodeError> {
     let document: Value = serde_json::from_str(&String::from_utf8_lossy(bytes)).map_err(|error| {
         DecodeError::new(format!("it is not JSON (line {}, column {})", error.line(), error.column()))
     })?;
@@ -58,7 +59,7 @@ pub fn decode(source: &str, bytes: &[u8], legacy: bool) -> Result<DockerConfig, 
     Ok(DockerConfig { entries: entries.collect::<Result<_, _>>()?, misplaced, helper })
 }
 
-fn entry(source: &str, key: &str, value: &Value, helper: Option<&'static str>) -> Result<Login, DecodeError> {
+fn entry(source: &Source, key: &str, value: &Value, helper: Option<&'static str>) -> Result<Login, DecodeError> {
     let no_fields = Map::new();
     let fields = object(Some(value), "the value")?.unwrap_or(&no_fields);
     let read = |name| string(field(fields, name), name);
@@ -69,7 +70,7 @@ fn entry(source: &str, key: &str, value: &Value, helper: Option<&'static str>) -
         auth => decode_auth(auth)?,
     };
 
-    let login = |username: &str, password: &str| Login::new(source.to_owned(), key.to_owned(), username, password);
+    let login = |username: &str, password: &str| Login::new(source.clone(), key.to_owned(), username, password);
     let token_field = TOKEN_FIELDS.into_iter().find(|name| field(fields, name).is_some_and(|token| token != ""));
     let (flaw, repaired) = if password.is_empty() {
         (Some(token_field.or(helper).map_or(Flaw::Blank, Flaw::IgnoredField)), None)
@@ -87,7 +88,8 @@ fn entry(source: &str, key: &str, value: &Value, helper: Option<&'static str>) -
         (token_field.map(Flaw::IgnoredField), None)
     };
     let mut login = login(&username, &password);
-    (login.flaw, login.repaired) = (flaw, repaired.map(Box::new));
+    login.flaw = flaw;
+    login.repaired = repaired.map(Box::new);
     Ok(login)
 }
 
@@ -114,7 +116,10 @@ fn go_base64(text: &str) -> Option<Vec<u8>> {
 
 /// The printable text that `text` is the base64 of. A random password almost never decodes to any.
 pub fn encoded_text(text: &str) -> Option<String> {
-    let decoded = String::from_utf8(go_base64(text).filter(|_| text.trim().len().is_multiple_of(4))?).ok()?;
+    if !text.trim().len().is_multiple_of(4) {
+        return None;
+    }
+    let decoded = String::from_utf8(go_base64(text)?).ok()?;
     let printable = decoded.bytes().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
     (printable && decoded.trim().len() >= 6).then_some(decoded)
 }
@@ -149,7 +154,9 @@ mod tests {
 
     fn decode_entry(entry: Value) -> Result<Login, String> {
         let config = json!({"auths": {"r.test": entry}}).to_string();
-        decode("Secret/s", config.as_bytes(), false).map(|config| config.entries[0].clone()).map_err(|e| e.to_string())
+        decode(&Source::Secret("s".into()), config.as_bytes(), false)
+            .map(|config| config.entries[0].clone())
+            .map_err(|e| e.to_string())
     }
 
     fn base64(text: &str) -> String {

@@ -21,7 +21,7 @@ fn ecr(token: &str) -> Option<Timestamp> {
 
 fn seconds(json: &[u8], field: &str) -> Option<Timestamp> {
     let seconds = serde_json::from_slice::<Value>(json).ok()?.get(field)?.as_f64()?;
-    Timestamp::from_second(seconds as i64).ok().filter(|_| seconds > 0.0)
+    if seconds > 0.0 { Timestamp::from_second(seconds as i64).ok() } else { None }
 }
 
 #[cfg(test)]

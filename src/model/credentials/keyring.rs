@@ -122,12 +122,18 @@ fn glob(mut pattern: &[u8], mut text: &[u8]) -> bool {
     loop {
         match (pattern, text) {
             ([], []) => return true,
-            ([b'*', rest @ ..], _) => (pattern, after_star) = (rest, Some((rest, text))),
+            ([b'*', rest @ ..], _) => {
+                pattern = rest;
+                after_star = Some((rest, text));
+            }
             ([_, ..], [byte, unmatched @ ..]) if let Some(rest) = match_byte(pattern, *byte) => {
                 (pattern, text) = (rest, unmatched);
             }
             _ => match after_star {
-                Some((rest, [_, later @ ..])) => (pattern, text, after_star) = (rest, later, Some((rest, later))),
+                Some((rest, [_, later @ ..])) => {
+                    (pattern, text) = (rest, later);
+                    after_star = Some((rest, later));
+                }
                 _ => return false,
             },
         }
@@ -151,9 +157,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::credentials::Source;
 
     fn matching(keys: &[&str], image: &str) -> Vec<String> {
-        let login = |key: &&str| Login::new("Secret/s".into(), (*key).to_owned(), "bob", "pw");
+        let login = |key: &&str| Login::new(Source::Secret("s".into()), (*key).to_owned(), "bob", "pw");
         let logins: Vec<Login> = keys.iter().map(login).collect();
         lookup(logins.iter(), &Reference::parse(image).unwrap()).into_iter().map(|login| login.key).collect()
     }

@@ -10,6 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::expiry;
+use super::source::Source;
 use crate::text;
 
 /// Shorter secrets turn up in any text by chance, and blanking them there would give them away.
@@ -20,8 +21,7 @@ const MIN_TOKEN_BYTES: usize = 20;
 /// The user name is as secret as the password, since some registries take a token there.
 #[derive(Clone)]
 pub struct Login {
-    /// `Secret/NAME` or `File/PATH`.
-    pub source: String,
+    pub source: Source,
     /// The entry's key, as written.
     pub key: String,
     pub flaw: Option<Flaw>,
@@ -54,7 +54,7 @@ pub enum Flaw {
 }
 
 impl Login {
-    pub fn new(source: String, key: String, username: impl Into<String>, password: impl Into<String>) -> Self {
+    pub fn new(source: Source, key: String, username: impl Into<String>, password: impl Into<String>) -> Self {
         let (username, password) = (Arc::new(username.into().into()), Arc::new(password.into().into()));
         Login { source, key, flaw: None, repaired: None, username, password }
     }
@@ -86,11 +86,6 @@ impl Login {
         expiry::read(self.password().trim())
     }
 
-    /// The name of the Secret that holds this login.
-    pub fn secret_name(&self) -> Option<&str> {
-        self.source.strip_prefix("Secret/")
-    }
-
     /// Blanks the login in each form in which it is sent. What is part of `image` is public already.
     pub fn scrub(&self, text: &str, image: &str) -> String {
         if !self.is_usable() {
@@ -104,7 +99,7 @@ impl Login {
             quoted[1..quoted.len() - 1].to_owned(),
             password.to_owned(),
             text::one_line(password),
-            Some(self.username()).filter(|name| name.len() >= MIN_TOKEN_BYTES).unwrap_or_default().to_owned(),
+            if self.username().len() >= MIN_TOKEN_BYTES { self.username().to_owned() } else { String::new() },
         ];
         let secret = forms.iter().filter(|form| form.len() >= MIN_SCRUBBED_BYTES && !image.contains(form.as_str()));
         secret.fold(text.to_owned(), |text, form| text::blank(&text, form))
@@ -129,7 +124,7 @@ mod tests {
     use super::*;
 
     fn login(password: &str) -> Login {
-        Login::new("Secret/s".into(), "r.test".into(), "bob", password)
+        Login::new(Source::Secret("s".into()), "r.test".into(), "bob", password)
     }
 
     #[test]

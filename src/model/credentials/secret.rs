@@ -2,6 +2,7 @@
 
 use super::docker_config::{self, DecodeError};
 use super::login::Login;
+use super::source::Source;
 
 const CONFIG_JSON: (&str, &str) = ("kubernetes.io/dockerconfigjson", ".dockerconfigjson");
 const LEGACY: (&str, &str) = ("kubernetes.io/dockercfg", ".dockercfg");
@@ -60,8 +61,8 @@ impl PullSecret {
         [CONFIG_JSON.1, LEGACY.1].into_iter().filter_map(data).map(<[u8]>::len).sum()
     }
 
-    pub fn source(&self) -> String {
-        format!("Secret/{}", self.name)
+    pub fn source(&self) -> Source {
+        Source::Secret(self.name.clone())
     }
 
     pub fn entries(&self) -> &[Login] {
@@ -73,7 +74,7 @@ impl PullSecret {
 }
 
 fn contents<'a>(name: &str, secret_type: &str, data: impl Fn(&str) -> Option<&'a [u8]>) -> Contents {
-    let source = format!("Secret/{name}");
+    let source = Source::Secret(name.to_owned());
     let encoded_twice =
         |bytes: &[u8]| docker_config::encoded_text(&String::from_utf8_lossy(bytes)).is_some_and(|t| t.starts_with('{'));
     let Some((_, key)) = [CONFIG_JSON, LEGACY].into_iter().find(|(known, _)| *known == secret_type) else {

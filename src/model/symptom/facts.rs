@@ -30,7 +30,8 @@ const STAGES: &[(Stage, &str)] = &[
     (Stage::Resolve, "failed to resolve,resove reference,image"),
     (
         Stage::Manifest,
-        "httpreadseeker,httpreaderseeker & MANIFEST_URL | MANIFEST_REF | determining manifest mime | target platform image",
+        "httpreadseeker,httpreaderseeker & MANIFEST_URL | MANIFEST_REF | determining manifest mime \
+         | target platform image",
     ),
     (
         Stage::Blob,
@@ -80,7 +81,12 @@ pub fn read(error: &str) -> (Facts, Words) {
             ),
             (
                 "REGISTRY_ADDRESS",
-                r#"/v2/(?:["': ]|$)|/v2/[^ ]+/(?:manifests|blobs)/|/v1/(?:_ping|repositories/)|scope=repository|/blobs/sha256|docker://|(?:docker\.(?:io|com)|gcr\.io|quay\.io|ghcr\.io|azurecr\.io|pkg\.dev|\.ecr\.[a-z]|registry\.k8s\.io)|(?:lookup |://)(?:registry|harbor)[.:-]"#,
+                concat!(
+r#"/v2/(?:["': ]|$)|/v2/[^ ]+/(?:manifests|blobs)/|/v1/(?:_ping|repositories/)"#,
+r#"|scope=repository|/blobs/sha256|docker://"#,
+r#"|(?:docker\.(?:io|com)|gcr\.io|quay\.io|ghcr\.io|azurecr\.io|pkg\.dev|\.ecr\.[a-z]|registry\.k8s\.io)"#,
+r#"|(?:lookup |://)(?:registry|harbor)[.:-]"#,
+),
             ),
         ]
         .map(|(mark, source)| (mark, pattern(source)))
@@ -140,7 +146,13 @@ pub fn image(message: &str) -> Option<String> {
         let qualified = r"[A-Za-z0-9][A-Za-z0-9_.-]*[/:@][A-Za-z0-9_./:@-]*[A-Za-z0-9_]";
         [
             format!(
-                r#"(?:[Ii]mage|[Ii]mageStatus|image tag|reference|short-name)[ =]["']([^"' ][^"']*)["']|(?:docker://|pull failed for |[Mm]anifest for )({name})|image name ({name}) returns|(?:[Ii]mage|to pull|pulling) ({qualified})"#
+                concat!(
+                    r#"(?:[Ii]mage|[Ii]mageStatus|image tag|reference|short-name)[ =]["']([^"' ][^"']*)["']"#,
+                    r#"|(?:docker://|pull failed for |[Mm]anifest for )({name})|image name ({name}) returns"#,
+                    r#"|(?:[Ii]mage|to pull|pulling) ({qualified})"#,
+                ),
+                name = name,
+                qualified = qualified
             ),
             format!(r"access denied for ({name})|^({qualified}): "),
         ]
@@ -208,7 +220,11 @@ impl FailingUrl<'_> {
 fn failing_url(error: &str) -> Option<FailingUrl<'_>> {
     static REQUEST: LazyLock<Regex> = LazyLock::new(|| {
         pattern(&format!(
-            r#"(?:Get|Head|Post|GET|HEAD|POST|request to|status code|content at) "?(https?)://(?:[^ /"]*@)?({HOST})([^ "]*)"#
+            concat!(
+                r#"(?:Get|Head|Post|GET|HEAD|POST|request to|status code|content at) "#,
+                r#""?(https?)://(?:[^ /"]*@)?({HOST})([^ "]*)"#,
+            ),
+            HOST = HOST
         ))
     });
     let (_, [scheme, host, path]) = REQUEST.captures_iter(error).last()?.extract();

@@ -21,7 +21,8 @@ const PULL_FAILED: &str = "failed,unable,failing,cannot,can't,couldn't,not to pu
 const ABOUT_REGISTRY: &str = "REGISTRY_ADDRESS | response from daemon | pulling image | pull,pulling,pulled & image \
     | docker,podman,crictl,nerdctl,image,images pull | failed to do request | httpreadseeker | httpreaderseeker \
     | fetch anonymous,oauth token | retrieve auth token | requesting bearer token | download failed after \
-    | reading,writing,copying,fetching,storing blob,manifest | failed commit on ref | failed to copy read,write,local,stream \
+    | reading,writing,copying,fetching,storing blob,manifest | failed commit on ref \
+    | failed to copy read,write,local,stream \
     | parsing http * response | received unexpected http status | getimageblob | pulling from host \
     | from head,get request to | invalid registry endpoint | ping attempt failed | copying system image \
     | expected number of bytes | on snapshotter";
@@ -31,8 +32,8 @@ const IMAGE_TERMS: &str = "registry,manifest,blob,layer,snapshot,snapshotter,pul
 
 /// Words of failures that come after the pull or have nothing to do with it.
 const NOT_A_PULL: &str = "probe failed,errored | network for sandbox,pod | pod network sandbox | oci runtime \
-    | crashloopbackoff | createcontainererror | createcontainerconfigerror | runcontainererror | failed calling webhook \
-    | garbage collection,collect | admission webhook";
+    | crashloopbackoff | createcontainererror | createcontainerconfigerror | runcontainererror \
+    | failed calling webhook | garbage collection,collect | admission webhook";
 
 /// Steps that may include a pull, and mostly fail for other reasons.
 const SELDOM_A_PULL: &str = "pod sandbox | createpodsandbox | runpodsandbox | start,create,stop,remove,kill container";
@@ -50,9 +51,12 @@ pub fn is_pull_failure(words: &Words) -> bool {
 pub fn may_be_fragment(message: &str, words: &Words) -> bool {
     static START: LazyLock<Regex> = LazyLock::new(|| {
         let starts = [
-            "x509|tls|https?|net/http|rpc error|remote error|local error|proxyconnect|stream error|archive/tar|gzip|json",
-            "(?:unauthorized|denied|unknown)(?:$|:.*)|name unknown|authentication required|server message|error response from daemon",
-            "context (?:canceled|deadline)|unexpected (?:status|eof|http|media)|unsupported|illegal base64|no space left|short read",
+            "x509|tls|https?|net/http|rpc error|remote error|local error|proxyconnect|stream error",
+            "archive/tar|gzip|json",
+            "(?:unauthorized|denied|unknown)(?:$|:.*)|name unknown|authentication required",
+            "server message|error response from daemon",
+            "context (?:canceled|deadline)|unexpected (?:status|eof|http|media)",
+            "unsupported|illegal base64|no space left|short read",
             "failed to (?:copy|authorize|fetch|unpack|prepare|resolve|read expected|get reader|write|create temp)",
             r"dial tcp:? lookup|(?:dial|read) tcp [^ ]+:(?:443|80|5000)|[45][0-9]{2}|tag|[^ ]+/[^ ]+: not found",
         ];

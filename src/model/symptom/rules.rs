@@ -69,7 +69,8 @@ const RULES: &[Rule] = &[
     rule(RuntimeConfigInvalid, Likely, Common,
         "unmarshaling json at | pull and unpack & illegal base64 | invalid auth configuration file"),
     rule(PullSecretMalformed, Certain, Pulls,
-        "unable to parse auth field | docker keyring | struct field dockerconfig*,.auths*,auths* | of type credentialprovider*"),
+        "unable to parse auth field | docker keyring | struct field dockerconfig*,.auths*,auths* \
+         | of type credentialprovider*"),
     rule(PullSecretMalformed, Certain, Common, "illegal base64 data"),
     rule(ShortNameUnresolved, Certain, Pulls,
         "short name mode is enforcing | returns ambiguous list | did not resolve to an alias \
@@ -109,7 +110,8 @@ const RULES: &[Rule] = &[
          | is the docker daemon running | error during connect | minimum,maximum supported api version \
          | client connection is closing | ttrpc closed | containerd is not running"),
 
-    // A proxy's own connection fails in every way that a registry's can. Go reports its refusal as a bare reason phrase.
+    // A proxy's own connection fails in every way that a registry's can.
+    // Go reports its refusal as a bare reason phrase.
     rule(ProxyFailure, Certain, Common,
         "proxyconnect | proxy authentication required | HTTP_407 | socks connect | tunnel connection failed \
          | invalid proxy address | connecting to proxy | connecting via http,https proxy"),
@@ -223,7 +225,8 @@ const RULES: &[Rule] = &[
          | application/vnd.docker.distribution.manifest.v1+prettyjws not supported \
          | target is plugin | unsupported,unrecognized mime,manifest & image,manifest | cannot unpack non-image"),
     rule(UnsupportedManifest, Likely, Common, 
-        "unexpected,unknown,unsupported,invalid media,config type,media | config media type | daemon invalid signature"),
+        "unexpected,unknown,unsupported,invalid media,config type,media | config media type \
+         | daemon invalid signature"),
 
     // The registry's own words, then its status. Docker wraps many of them in "pull access denied".
     rule(RateLimited, Certain, Pulls, "toomanyrequests | pull rate limit | too many requests to registry"),

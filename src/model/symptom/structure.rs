@@ -62,9 +62,12 @@ pub fn invalid_name(message: &str) -> Option<(&str, &str)> {
 pub fn attempts(message: &str) -> Vec<&str> {
     // An error may hold commas itself, so a new one is known by how it starts.
     static NEXT: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?:, |; | \* )(rpc error: |failed to (?:pull|resolve)|Error response from daemon|(?:Error )?initializing source|unable to (?:pull|retrieve auth|try pulling)|(?:Error )?reading manifest|RegistryUnavailable|SignatureValidationFailed|image pull failed|(?:error )?pinging|copying system image|context (?:canceled|deadline))",
-        )
+        pattern(concat!(
+            r"(?:, |; | \* )(rpc error: |failed to (?:pull|resolve)|Error response from daemon",
+            r"|(?:Error )?initializing source|unable to (?:pull|retrieve auth|try pulling)",
+            r"|(?:Error )?reading manifest|RegistryUnavailable|SignatureValidationFailed|image pull failed",
+            r"|(?:error )?pinging|copying system image|context (?:canceled|deadline))",
+        ))
     });
     let list = unwrapped(message).strip_prefix('[').filter(|list| NEXT.is_match(list));
     let Some(list) = list.map(|list| list.strip_suffix(']').unwrap_or(list)) else { return vec![message] };

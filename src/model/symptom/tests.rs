@@ -48,7 +48,8 @@ fn the_stage_and_the_host_really_contacted_are_read() {
         ),
         (
             COPYING,
-            "unexpected status code https://r.test/v2/app/manifests/sha256:1: 429 Too Many Requests - see https://help.test/",
+            "unexpected status code https://r.test/v2/app/manifests/sha256:1: 429 Too Many Requests - see \
+             https://help.test/",
             Stage::Manifest,
             Some("r.test"),
             Some(429),
@@ -201,7 +202,12 @@ fn events_are_told_apart() {
 fn the_pause_image_is_named() {
     for inner in [r#"failed to get sandbox image "pause:1": "#, r#"failed to start sandbox "0a": "#] {
         let message = format!(
-            r#"Failed to create pod sandbox: rpc error: code = NotFound desc = {inner}failed to pull image "pause:1": {RESOLVING}r.test/app:1: not found"#
+            concat!(
+                r#"Failed to create pod sandbox: rpc error: code = NotFound desc = {inner}"#,
+                r#"failed to pull image "pause:1": {RESOLVING}r.test/app:1: not found"#,
+            ),
+            inner = inner,
+            RESOLVING = RESOLVING
         );
         let symptom = Symptom::from_event("FailedCreatePodSandBox", &message).unwrap();
         assert_eq!((symptom.sandbox, symptom.image.as_deref()), (true, Some("pause:1")));
@@ -274,16 +280,23 @@ proptest! {
     }
 
     #[test]
-    fn an_invalid_name_may_quote_any_error(index in 0..NAMING_ERRORS.len(), prefix in r"(|\[|\(Mirrors also failed: \[|; artifact err: )") {
+    fn an_invalid_name_may_quote_any_error(
+        index in 0..NAMING_ERRORS.len(),
+        prefix in r"(|\[|\(Mirrors also failed: \[|; artifact err: )",
+    ) {
         let name = format!("{:?}", format!("{prefix}{}", NAMING_ERRORS[index].0));
-        let message = format!("Failed to apply default image tag {name}: couldn't parse image name {name}: invalid reference format");
+        let message = format!("Failed to apply default image tag {name}: couldn't parse image name {name}: invalid \
+         reference format");
         let symptom = Symptom::parse(&message);
         prop_assert_eq!((symptom.cause, &*symptom.text), (Cause::InvalidImageName, "invalid reference format"));
     }
 
     #[test]
     fn any_text_gives_bounded_printable_text(
-        message in r#"(\[|\]|\]\): |\\|"|: |, rpc error: |\(Mirrors also failed: \[|Get https://|image |.{0,300}){0,12}"#,
+        message in concat!(
+            r#"(\[|\]|\]\): |\\|"|: |, rpc error: |"#,
+            r#"\(Mirrors also failed: \[|Get https://|image |.{0,300}){0,12}"#,
+        ),
     ) {
         let symptom = Symptom::parse(&message);
         prop_assert!(symptom.text.len() <= MAX_TEXT_BYTES && !symptom.text.contains(text::is_unprintable));

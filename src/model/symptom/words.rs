@@ -86,7 +86,10 @@ fn mask(error: &str) -> String {
             (r"(unable to pull) [^ ]+: ", "$1 IMAGE "),
             (r"(reading manifest) [^ ]+ in [^ ]+", "$1 NAME in NAME "),
             (
-                r"(image|tag|repository|artifact|name|registry) [^ ]+ (not found|was deleted|does not exist|returns|is blocked)",
+                concat!(
+                    r"(image|tag|repository|artifact|name|registry) [^ ]+ ",
+                    r"(not found|was deleted|does not exist|returns|is blocked)",
+                ),
                 "$1 NAME $2",
             ),
             (r"(to pull|pulling) [^ ]*[a-z0-9][/:@][a-z0-9][^ ]*", "$1 IMAGE "),
@@ -94,9 +97,11 @@ fn mask(error: &str) -> String {
         .map(|(source, replacement)| (pattern(source), replacement))
     });
     static BEFORE_NAME: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"((?:denied|pull failed|manifest|certificate|certificate is valid) for|(?:pull|pulling|unpack|for|running) image|\[manifests|\[blobs|lookup|from host|pinging [a-z]+ registry|(?:in|access) repository:?|wanted to match|no such image:) ([^ ]+)",
-        )
+        pattern(concat!(
+            r"((?:denied|pull failed|manifest|certificate|certificate is valid) for",
+            r"|(?:pull|pulling|unpack|for|running) image|\[manifests|\[blobs|lookup|from host",
+            r"|pinging [a-z]+ registry|(?:in|access) repository:?|wanted to match|no such image:) ([^ ]+)",
+        ))
     });
     let masked = MASKS.iter().fold(error.to_owned(), |text, (regex, mask)| regex.replace_all(&text, *mask).into());
     let masked = BEFORE_NAME.replace_all(&masked, |found: &Captures| match &found[2] {

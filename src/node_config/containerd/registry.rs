@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::host::{Address, Host};
-use crate::model::credentials::{self, Login};
+use crate::model::credentials::{self, Login, Source};
 use crate::model::reference::{Reference, is_loopback_host};
 use crate::node_config::survey::shown;
 use crate::node_config::syntax::Invalid;
@@ -139,6 +139,6 @@ impl Auth {
         } else {
             return Ok(None);
         };
-        Ok(Some(Login::new(format!("File/{}", shown(file)), host.to_owned(), username, password)))
+        Ok(Some(Login::new(Source::File(shown(file)), host.to_owned(), username, password)))
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::model::credentials::{self, Login};
+use crate::model::credentials::{self, Login, Source};
 use crate::model::reference::Reference;
 use crate::node_config::survey::shown;
 use crate::node_config::syntax::{self, Invalid};
@@ -33,7 +33,7 @@ pub fn login(file: &Path, bytes: &[u8], image: &Reference) -> Result<Option<Logi
         return Ok(None);
     };
     let decoded = credentials::decode_auth(&entry.auth).ok();
-    Ok(decoded.map(|(username, password)| Login::new(format!("File/{}", shown(file)), key.clone(), username, password)))
+    Ok(decoded.map(|(username, password)| Login::new(Source::File(shown(file)), key.clone(), username, password)))
 }
 
 /// Keys that are URLs stand for their host, and Docker Hub's names for each other.

@@ -80,8 +80,9 @@ fn rke2_has_a_proxy_for_containerd_alone() {
 
 #[test]
 fn kubelet_uses_the_first_file_that_decodes() {
-    let sources =
-        |node: &Node| -> Vec<_> { node.route(CONTAINERD).kubelet_logins.into_iter().map(|it| it.source).collect() };
+    let sources = |node: &Node| -> Vec<_> {
+        node.route(CONTAINERD).kubelet_logins.into_iter().map(|it| it.source.to_string()).collect()
+    };
     let own = "/var/lib/kubelet/config.json";
     let auths = r#"{"auths": {"reg.test": {"auth": "YTpi"}}}"#;
     let node = Node::new().file("/root/.docker/config.json", auths).file(own, &auths[..30]);

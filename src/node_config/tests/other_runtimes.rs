@@ -48,7 +48,7 @@ fn crio_conf_gives_logins_and_until_1_35_insecure_registries() {
         .file("/etc/auth.json", r#"{"auths": {"reg.test/team": {"auth": "YTpi"}}}"#);
     let endpoint = &node.route(CRIO).endpoints[0];
     assert!(endpoint.skip_verify && endpoint.http_fallback);
-    assert_eq!(endpoint.runtime_login.as_ref().unwrap().source, "File//etc/auth.json");
+    assert_eq!(endpoint.runtime_login.as_ref().unwrap().source.to_string(), "File//etc/auth.json");
     assert_finding(&node.route("cri-o://1.35.0"), Effect::Ignored, file, "ignores from 1.35");
 }
 

@@ -1,0 +1,117 @@
+//! What can be found of a refused pull.
+
+use jiff::Timestamp;
+
+use crate::diagnose::registries::Cloud;
+use crate::model::credentials::{DecodeError, Flaw, Login, PullSecret, Source, Unused};
+use crate::model::replay::{Fault, Reply};
+
+/// In the order of rule 4.
+#[derive(Clone)]
+pub enum AuthFinding<'a> {
+    Undecodable(&'a PullSecret, &'a DecodeError),
+    /// A first answer of 403: the registry never asked who we are, so no Secret can matter.
+    BlockedBeforeLogin(&'a Fault),
+
+    // A login was sent.
+    /// By the token's own date.
+    PastExpiry(&'a Login, Timestamp),
+    /// By the registry's words.
+    Expired(&'a Login, Refusal<'a>),
+    Rejected(&'a Login, Refusal<'a>),
+    RejectedForFlaw {
+        login: &'a Login,
+        flaw: Flaw,
+        refusal: Refusal<'a>,
+        works_repaired: bool,
+    },
+    /// No replay shows what became of the login.
+    ProbablyFlawed(&'a Login, Flaw),
+    NodeLoginRejected(Refusal<'a>),
+    Denied(Refusal<'a>),
+    DeniedOrMissing(Refusal<'a>),
+    /// Another login gets in, so the repository exists.
+    DeniedUnlikeAnother(&'a Login),
+    RejectedOrDenied(Refusal<'a>),
+
+    // None was sent.
+    PauseImage,
+    SecretNotFound(&'a PullSecret),
+    SecretNotFilledYet(&'a PullSecret),
+    SecretUnused(&'a PullSecret, &'a Unused),
+    EntryUnusable(&'a Login, Flaw),
+    NearKey {
+        login: &'a Login,
+        mismatch: String,
+    },
+    NoKey,
+    PrivateOrMissing,
+    NoSecret {
+        registry: &'a str,
+    },
+    /// A Secret that the pod doesn't list is what it lacks.
+    NoSecretListed,
+}
+
+/// A registry's answer to a login.
+#[derive(Clone, Copy)]
+pub struct Refusal<'a> {
+    pub registry: &'a str,
+    pub source: Option<&'a Source>,
+    pub reply: &'a Reply,
+}
+
+#[derive(Clone)]
+pub enum AuthRemark<'a> {
+    /// The login fails with its flaw corrected too.
+    FlawIsNotTheCause(&'a Login, Flaw),
+    /// `given_by` is the ServiceAccount, if that is where the pod has the Secret from.
+    NeedsNoSecret {
+        given_by: Option<&'a str>,
+    },
+    /// The node tries its cloud login after the pod's.
+    CloudLoginToo(Cloud),
+    CloudLoginUnseen(Cloud),
+    CloudLoginMissing(Cloud),
+    UnreadSecret(&'a PullSecret),
+    Provider(&'a str),
+    NodeLoginFailed,
+    /// A refusal may hide that the repository is missing.
+    MayNotExist,
+    /// A 404 may hide that it is private. With why no login was sent, if one was meant to be.
+    MayBePrivate(Option<AuthFinding<'a>>),
+    Unlisted(UnlistedSecret<'a>),
+    ShortNameGetsNoSecret,
+    OwnLoginRefused(&'a Login),
+    UnseenLogins(&'a str),
+}
+
+/// A Secret of the namespace that may help, and that the pod doesn't list.
+#[derive(Clone)]
+pub struct UnlistedSecret<'a> {
+    pub secret: &'a PullSecret,
+    pub why: WhyUnlisted,
+    pub verified: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum WhyUnlisted {
+    /// The ServiceAccount got it after the pod was admitted.
+    CameAfterThePod,
+    /// The ServiceAccount has it, and the pod has a list of its own.
+    HiddenByOwnList,
+    NotOnAccount,
+}
+
+impl AuthFinding<'_> {
+    /// Whether the finding is that kubelet gets no entries from this Secret.
+    pub fn blames(&self, secret: &PullSecret) -> bool {
+        match self {
+            Self::Undecodable(blamed, _)
+            | Self::SecretNotFound(blamed)
+            | Self::SecretNotFilledYet(blamed)
+            | Self::SecretUnused(blamed, _) => blamed.name == secret.name,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What a finding may hold beside its reason. Each remark becomes a sentence, and some bring a fix.
+
+use super::auth::AuthRemark;
+use crate::diagnose::replay::ReplayResult;
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::credentials::PullSecret;
+use crate::model::evidence::{NodePortService, Position};
+use crate::model::node_report::{ConfigFinding, Edit};
+use crate::model::platform::Platform;
+use crate::model::reference::Reference;
+use crate::model::replay::{Attempt, Fault};
+
+#[derive(Clone)]
+pub enum Remark<'a> {
+    Auth(&'a Reference, AuthRemark<'a>),
+    Image(&'a Reference, ImageRemark<'a>),
+    Pod(PodRemark<'a>),
+    Node(NodeRemark<'a>),
+    Replay(ReplayRemark<'a>),
+}
+
+#[derive(Clone)]
+pub enum ImageRemark<'a> {
+    TagsNotListed {
+        host: &'a str,
+    },
+    TagsPartlySearched(usize),
+    /// The tag beside a missing digest now stands for this one.
+    TagMoved {
+        pinned: Box<Reference>,
+        verified: bool,
+    },
+    TagIgnored,
+    PortBecameTag(u16),
+    TagLooksLikePort(u16),
+    ShortName,
+    /// The hosts of the pod's other images.
+    OtherRegistries(Vec<String>),
+    Loopback,
+    LoopbackAskedHere,
+    NodePort(u16, &'a NodePortService),
+    NodePortUnreachable(u16, &'a NodePortService),
+    NoNodePort(u16),
+    SeenOnlyFromHere,
+}
+
+#[derive(Clone)]
+pub enum PodRemark<'a> {
+    PauseImage,
+    SecretGivesNoLogin(&'a PullSecret),
+    SecretsNotFoundMayExplain,
+    SecretsNotFoundBeside,
+}
+
+#[derive(Clone)]
+pub enum NodeRemark<'a> {
+    ErrorIsFromMirror,
+    MirrorFails(Reproduction<'a>),
+    MirrorLacksImage(Reproduction<'a>),
+    MirrorFailsToo(&'a Attempt, &'a Fault),
+    WorksElsewhere(ReplayResult<'a>),
+    NoClusterDns,
+    DiskPressure,
+    File(&'a ConfigFinding),
+    /// The error shows a proxy that the node's files don't.
+    UnseenProxy(ReplayResult<'a>),
+    MayNeedRestart(&'a Position, &'a Edit),
+    NoAgent,
+    AgentSilent,
+    NotSampled,
+    StandIn(&'a Position),
+    RuntimeUntested,
+}
+
+#[derive(Clone)]
+pub enum ReplayRemark<'a> {
+    ForeignPlatform(&'a Platform),
+    LoginsUntried(usize),
+    LayersUnchecked(&'a Position),
+    Passes(&'a Position),
+    Stopped(&'a Position, &'a Fault),
+    ControllerLacksCa,
+    CommandLacksCa,
+    /// The replay now fails otherwise than the node last did.
+    ErrorChanged,
+}
+
+impl<'a> From<PodRemark<'a>> for Remark<'a> {
+    fn from(remark: PodRemark<'a>) -> Self {
+        Remark::Pod(remark)
+    }
+}
+
+impl<'a> From<NodeRemark<'a>> for Remark<'a> {
+    fn from(remark: NodeRemark<'a>) -> Self {
+        Remark::Node(remark)
+    }
+}
+
+impl<'a> From<ReplayRemark<'a>> for Remark<'a> {
+    fn from(remark: ReplayRemark<'a>) -> Self {
+        Remark::Replay(remark)
+    }
+}

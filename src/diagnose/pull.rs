@@ -1,0 +1,171 @@
+//! The pull under diagnosis, as the evidence shows it. Asking for an answer that isn't there records the question.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::model::cause::Cause;
+use crate::model::credentials::{Contents, DecodeError, Login, PullSecret};
+use crate::model::evidence::{Answer, Evidence, Question, Replay, ReplayRequest, Trigger, Unlisted, Use};
+use crate::model::reference::Reference;
+use crate::model::replay::{Depth, Offered, Plan};
+use crate::model::symptom::Symptom;
+use crate::model::verdict::{Scope, Verdict};
+
+/// An error no older than this shows that the node fails now.
+const FRESH_ERROR: SignedDuration = SignedDuration::from_secs(30);
+/// For this long after a fix, kubelet may still fail with a Secret from its cache, or with a pull that had begun.
+const RECOVERY_GRACE: SignedDuration = SignedDuration::from_secs(90);
+/// Kubelet's back-off ends at five minutes. A pod that fails for longer than this after a fix wasn't fixed.
+const MAX_RECOVERY: SignedDuration = SignedDuration::from_mins(7);
+
+#[derive(Clone)]
+pub struct Pull<'a> {
+    pub evidence: &'a Evidence,
+    pub now: Timestamp,
+    /// The error that the cause must explain. `None` where the replay alone decides.
+    pub error: Option<&'a Symptom>,
+    /// `None` if the image is invalid, or not known.
+    pub image: Option<Reference>,
+    /// Whether the runtime took a short name to another registry than Docker Hub. `image` then names that one.
+    pub is_resolved_by_node: bool,
+    /// What kubelet would try, in order.
+    pub logins: Vec<Login>,
+    open: Rc<RefCell<Vec<Question>>>,
+}
+
+impl<'a> Pull<'a> {
+    pub fn new(evidence: &'a Evidence, now: Timestamp) -> Self {
+        let image = evidence.subject.image.as_deref().and_then(|image| Reference::parse(image).ok());
+        let logins =
+            evidence.credentials.as_ref().zip(image.as_ref()).map(|(credentials, image)| credentials.logins(image));
+        let logins = logins.into_iter().flatten().chain(evidence.own_login.clone()).collect();
+        let resolved = image.as_ref().filter(|image| image.is_short_name()).and_then(|image| {
+            let Reference { host, path, .. } = evidence.symptom()?.repository.clone()?;
+            let is_other = host != image.host && path.rsplit('/').next() == image.path.rsplit('/').next();
+            is_other.then(|| Reference { host, path, ..image.clone() })
+        });
+        Pull {
+            evidence,
+            now,
+            error: evidence.symptom(),
+            is_resolved_by_node: resolved.is_some(),
+            image: resolved.or(image),
+            logins,
+            open: Rc::default(),
+        }
+    }
+
+    /// All that was asked and has no answer yet.
+    pub fn questions(&self) -> Vec<Question> {
+        self.open.borrow().clone()
+    }
+
+    pub fn has_open_questions(&self) -> bool {
+        !self.open.borrow().is_empty()
+    }
+
+    /// What the node's error says by itself. `None` if nothing has failed yet.
+    pub fn error_cause(&self) -> Option<Cause> {
+        self.error.map(|symptom| symptom.cause)
+    }
+
+    /// For judging a fault that the node has yet to meet. Its questions are recorded with ours.
+    pub fn without_error(&self) -> Self {
+        Self { error: None, ..self.clone() }
+    }
+
+    /// Whether the node is known to fail now, and not only to have failed once.
+    pub fn fails_now(&self) -> bool {
+        let is_fresh = self.evidence.last_failed_at.is_some_and(|at| self.now.duration_since(at) <= FRESH_ERROR);
+        let was_the_nodes_own = self.evidence.earlier.as_ref().is_some_and(|earlier| earlier.scope == Scope::Node);
+        is_fresh || was_the_nodes_own || self.has_failed_during_recovery()
+    }
+
+    /// Whether the pod still fails although a replay has been passing for long enough.
+    pub fn has_outlasted_recovery(&self) -> bool {
+        self.has_failed_during_recovery()
+            || self.passing_since().is_some_and(|since| self.now.duration_since(since) > MAX_RECOVERY)
+    }
+
+    fn has_failed_during_recovery(&self) -> bool {
+        let times = self.passing_since().zip(self.evidence.last_failed_at);
+        times.is_some_and(|(since, failed_at)| failed_at.duration_since(since) > RECOVERY_GRACE)
+    }
+
+    pub fn passing_since(&self) -> Option<Timestamp> {
+        self.evidence.earlier.as_ref().and_then(Verdict::passing_since)
+    }
+
+    pub fn is_prediction(&self) -> bool {
+        match self.evidence.trigger {
+            Trigger::NotTried => true,
+            Trigger::Failed(_) => false,
+        }
+    }
+
+    pub fn secrets(&self) -> &'a [PullSecret] {
+        self.evidence.credentials.as_ref().map_or(&[], |credentials| &credentials.secrets)
+    }
+
+    pub fn unread_secret(&self) -> Option<&'a PullSecret> {
+        self.secrets().iter().find(|secret| matches!(secret.contents, Contents::Unreadable(_)))
+    }
+
+    pub fn undecodable_secret(&self) -> Option<(&'a PullSecret, &'a DecodeError)> {
+        self.evidence.credentials.as_ref()?.undecodable()
+    }
+
+    /// When the login stopped working, if it says so itself.
+    pub fn expired_at(&self, login: &Login) -> Option<Timestamp> {
+        login.expires().filter(|expiry| *expiry <= self.now)
+    }
+
+    /// Whether an image is being checked by itself, with no pod and so no Secrets.
+    pub fn is_bare_image(&self) -> bool {
+        self.is_prediction() && self.evidence.subject.service_account.is_none()
+    }
+
+    pub fn is_sandbox(&self) -> bool {
+        self.evidence.subject.uses.contains(&Use::Sandbox)
+    }
+
+    /// The pod's login that an attempt used.
+    pub fn login(&self, offered: &Offered) -> Option<&Login> {
+        self.logins.iter().find(|login| matches!(offered, Offered::Given(id) if *id == login.id()))
+    }
+
+    pub fn plan(&self, image: &Reference, logins: &[Login], depth: Depth) -> Plan {
+        Plan {
+            image: image.clone(),
+            logins: if depth > Depth::Connect { logins.to_vec() } else { Vec::new() },
+            platforms: if depth > Depth::Manifest { self.evidence.subject.platforms.clone() } else { Vec::new() },
+            depth,
+        }
+    }
+
+    pub fn answer(&self, question: Question) -> Option<&'a Answer> {
+        let answer = self.evidence.answers.iter().find(|(known, _)| *known == question).map(|(_, answer)| answer);
+        let mut open = self.open.borrow_mut();
+        if answer.is_none() && self.evidence.here.is_some() && !open.contains(&question) {
+            open.push(question);
+        }
+        answer
+    }
+
+    pub fn replay(&self, request: ReplayRequest) -> Option<&'a Replay> {
+        match self.answer(Question::Replay(request))? {
+            Answer::Replay(replay) => Some(replay),
+            _ => None,
+        }
+    }
+
+    pub fn unlisted_secrets(&self) -> Option<&'a Unlisted> {
+        self.evidence.subject.service_account.as_ref()?;
+        match self.answer(Question::UnlistedSecrets)? {
+            Answer::UnlistedSecrets(unlisted) => Some(unlisted),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Rule 4: which of the many mistakes behind a 401 this one is.
+
+use super::{secrets, unlisted};
+use crate::diagnose::classify::cause_of;
+use crate::diagnose::finding::{AuthFinding, AuthRemark, Finding, NodeRemark, Reason, Refusal, Remark};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::registries::{Cloud, hides_repositories};
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::cause::{Cause, FixIn, Retry, Stage};
+use crate::model::credentials::{Flaw, Login};
+use crate::model::node_report::Effect;
+use crate::model::reference::Reference;
+use crate::model::replay::{Attempt, FaultKind, Offered, Reply};
+use crate::model::symptom::Symptom;
+
+/// What a login that was sent can meet. Among several logins, the first of these leads.
+const REFUSALS: [Cause; 4] =
+    [Cause::CredentialsExpired, Cause::CredentialsRejected, Cause::AccessDenied, Cause::Unauthorized];
+
+/// A registry that served the manifest has taken the login, whatever becomes of the blobs.
+pub fn concerns_the_login(error: &Symptom) -> bool {
+    error.cause.is_refusal() && error.stage != Stage::Blob
+}
+
+pub fn judge<'a>(pull: &'a Pull, image: &'a Reference, found: Option<Reproduction<'a>>) -> Finding<'a> {
+    RefusedPull { pull, image, found }.judge()
+}
+
+struct RefusedPull<'a> {
+    pull: &'a Pull<'a>,
+    image: &'a Reference,
+    found: Option<Reproduction<'a>>,
+}
+
+impl<'a> RefusedPull<'a> {
+    fn judge(&self) -> Finding<'a> {
+        let Self { pull, image, found } = *self;
+        if pull.evidence.credentials.is_none() {
+            let mut finding = self.unrefined().confirmed_if(pull.error.is_some_and(Symptom::has_one_exact_reading));
+            self.add_cloud_login(&mut finding);
+            return finding;
+        }
+        if let Some(found) = found
+            && matches!(found.fault.kind, FaultKind::Status(_))
+            && !found.attempt.login_sent
+        {
+            let finding = self.finding(Cause::RegistryPolicyBlocked, AuthFinding::BlockedBeforeLogin(found.fault));
+            return finding.confirmed_if(found.confirmed && pull.error.is_some());
+        }
+
+        let has_usable_login = pull.logins.iter().any(Login::is_usable);
+        let mut finding = match found {
+            Some(found) if found.result.faults().any(|(attempt, _)| attempt.login_sent) => self.after_a_login(),
+            // A mirror may never be given the pod's login.
+            Some(_) if has_usable_login => self.unrefined(),
+            None if has_usable_login => self.after_a_login(),
+            _ => self.where_secrets_cannot_tell().unwrap_or_else(|| self.without_a_login()),
+        };
+        if !pull.is_sandbox() && !finding.has_verified_fix() {
+            unlisted::look_for_secret(pull, image, found, &mut finding);
+        }
+        finding
+    }
+
+    fn after_a_login(&self) -> Finding<'a> {
+        let finding = match (self.past_expiry(), self.found) {
+            (Some(expired), _) => Some(expired),
+            (None, Some(found)) => self.refused_login(found),
+            (None, None) => return self.probably_flawed().unwrap_or_else(|| self.unrefined()),
+        };
+        let Some(mut finding) = finding else { return self.unrefined() };
+        if let Some(remark) = self.needs_no_secret(finding.cause) {
+            finding.detail(self.remark(remark));
+        } else if let Some(cloud) = Cloud::of(self.image) {
+            finding.note(self.remark(AuthRemark::CloudLoginToo(cloud)));
+        }
+        finding
+    }
+
+    fn past_expiry(&self) -> Option<Finding<'a>> {
+        let (login, at) = self.pull.logins.iter().find_map(|login| Some((login, self.pull.expired_at(login)?)))?;
+        Some(self.finding(Cause::CredentialsExpired, AuthFinding::PastExpiry(login, at)).confirmed_if(true))
+    }
+
+    fn probably_flawed(&self) -> Option<Finding<'a>> {
+        let login = self.pull.logins.iter().find(|login| login.flaw == Some(Flaw::TrailingSpace))?;
+        Some(self.finding(Cause::CredentialsRejected, AuthFinding::ProbablyFlawed(login, Flaw::TrailingSpace)))
+    }
+
+    fn refused_login(&self, found: Reproduction<'a>) -> Option<Finding<'a>> {
+        let (cause, attempt, reply) = self.leading_refusal(found)?;
+        let login = self.pull.login(&attempt.login);
+        let source = match &attempt.login {
+            Offered::Node { source } => Some(source),
+            Offered::Given(_) | Offered::Anonymous => login.map(|login| &login.source),
+        };
+        let refusal = Refusal { registry: attempt.host(), source, reply };
+        let may_be_missing = hides_repositories(refusal.registry) || hides_repositories(&self.image.host);
+        let mut finding = match (cause, login) {
+            (Cause::AccessDenied, _) if may_be_missing => {
+                self.finding(Cause::NotFoundOrUnauthorized, AuthFinding::DeniedOrMissing(refusal))
+            }
+            (Cause::AccessDenied, _) => self.finding(cause, AuthFinding::Denied(refusal)),
+            (Cause::Unauthorized, Some(login)) if self.works_repaired(found, login) => {
+                self.rejected(found, login, refusal)
+            }
+            (Cause::Unauthorized, _) => self.finding(cause, AuthFinding::RejectedOrDenied(refusal)),
+            (Cause::CredentialsExpired, Some(login)) => self.finding(cause, AuthFinding::Expired(login, refusal)),
+            (_, Some(login)) => self.rejected(found, login, refusal),
+            (_, None) => self.finding(cause, AuthFinding::NodeLoginRejected(refusal)),
+        };
+        if login.is_none() && cause != Cause::AccessDenied {
+            finding.fix_in = FixIn::Node;
+        }
+        Some(finding.confirmed_if(found.confirmed))
+    }
+
+    fn leading_refusal(&self, found: Reproduction<'a>) -> Option<(Cause, &'a Attempt, &'a Reply)> {
+        REFUSALS.into_iter().find_map(|cause| {
+            let (attempt, fault) = found.result.faults().find(|(attempt, fault)| {
+                attempt.login_sent
+                    && attempt.endpoint == found.attempt.endpoint
+                    && cause_of(self.pull, &fault.kind) == Some(cause)
+            })?;
+            Some((cause, attempt, fault.kind.reply()?))
+        })
+    }
+
+    fn rejected(&self, found: Reproduction<'a>, login: &'a Login, refusal: Refusal<'a>) -> Finding<'a> {
+        let mut finding = self.finding(Cause::CredentialsRejected, AuthFinding::Rejected(login, refusal));
+        let Some(flaw) = login.flaw else { return finding };
+        let works_repaired = self.works_repaired(found, login);
+        if login.repaired.is_some() && !works_repaired {
+            // Rule 2: the flaw doesn't explain the error, since the login fails without it too.
+            finding.note(self.remark(AuthRemark::FlawIsNotTheCause(login, flaw)));
+            return finding;
+        }
+        self.finding(finding.cause, AuthFinding::RejectedForFlaw { login, flaw, refusal, works_repaired })
+    }
+
+    fn works_repaired(&self, found: Reproduction<'a>, login: &Login) -> bool {
+        let Some(repaired) = login.repaired.as_deref() else { return false };
+        found.result.passes_with(self.pull, self.image, std::slice::from_ref(repaired))
+    }
+
+    /// Kubelet doesn't try without a login once a Secret matches.
+    fn needs_no_secret(&self, cause: Cause) -> Option<AuthRemark<'a>> {
+        let Self { pull, image, found } = *self;
+        let matching: Vec<&str> = pull.logins.iter().filter_map(|login| login.source.secret_name()).collect();
+        if matching.is_empty() || !REFUSALS.contains(&cause) || !found?.result.passes_with(pull, image, &[]) {
+            return None;
+        }
+        let of_account = pull.unlisted_secrets().map_or(&[][..], |unlisted| &unlisted.account_secrets);
+        let is_inherited = of_account.iter().any(|name| matching.contains(&name.as_str()));
+        let given_by = if is_inherited { pull.evidence.subject.service_account.as_deref() } else { None };
+        Some(AuthRemark::NeedsNoSecret { given_by })
+    }
+
+    /// No login of the pod's was sent, and its Secrets are not the whole story.
+    fn where_secrets_cannot_tell(&self) -> Option<Finding<'a>> {
+        if self.pull.is_sandbox() {
+            let finding = self.finding(Cause::CredentialsMissing, AuthFinding::PauseImage);
+            return Some(Finding { fix_in: FixIn::Node, ..finding.confirmed_if(self.is_reproduced()) });
+        }
+        let mut finding = self.unrefined();
+        if let Some(secret) = self.pull.unread_secret() {
+            finding.detail(self.remark(AuthRemark::UnreadSecret(secret)));
+        } else if Cloud::of(self.image).is_some() {
+            self.add_cloud_login(&mut finding);
+        } else if let Some(provider) = self.found.and_then(|found| found.result.replay.config.providers.first()) {
+            finding.detail(self.remark(AuthRemark::Provider(provider)));
+        } else if self.node_sent_login() == Some(true) {
+            finding.detail(self.remark(AuthRemark::NodeLoginFailed));
+            finding.fix_in = FixIn::Node;
+        } else {
+            return None;
+        }
+        Some(finding)
+    }
+
+    fn without_a_login(&self) -> Finding<'a> {
+        let may_not_exist = self.may_not_exist();
+        let mut is_confirmed = self.is_reproduced();
+        let mut finding = match secrets::why_none_was_sent(self.pull, self.image) {
+            Some((cause, why)) => {
+                let is_filled_later = matches!(why, AuthFinding::SecretNotFilledYet(_));
+                let mut finding = self.finding(cause, why);
+                if is_filled_later {
+                    finding.retry = Retry::MayHelp;
+                }
+                if may_not_exist {
+                    finding.note(self.remark(AuthRemark::MayNotExist));
+                    is_confirmed &= self.pull.error.is_none() || !hides_repositories(&self.image.host);
+                }
+                finding
+            }
+            None if may_not_exist => self.finding(Cause::NotFoundOrUnauthorized, AuthFinding::PrivateOrMissing),
+            None => {
+                let registry = self.found.map_or(self.image.host.as_str(), |found| found.attempt.host());
+                self.finding(Cause::CredentialsMissing, AuthFinding::NoSecret { registry })
+            }
+        };
+        let mut files = self.found.iter().flat_map(|found| &found.result.replay.config.findings);
+        if let Some(unread) = files.find(|file| file.effect == Effect::UnreadLogins) {
+            finding.note(NodeRemark::File(unread));
+        }
+        finding.confirmed_if(is_confirmed)
+    }
+
+    fn may_not_exist(&self) -> bool {
+        let by_answer = match self.found {
+            Some(found) => matches!(found.fault.kind, FaultKind::LoginRequired { after_token: true, .. }),
+            None => self.pull.error_cause() == Some(Cause::NotFoundOrUnauthorized),
+        };
+        by_answer || hides_repositories(&self.image.host)
+    }
+
+    fn add_cloud_login(&self, finding: &mut Finding<'a>) {
+        let Some(cloud) = Cloud::of(self.image) else { return };
+        if finding.cause == Cause::CredentialsExpired {
+            return;
+        }
+        finding.detail(self.remark(match self.node_sent_login() {
+            Some(false) => AuthRemark::CloudLoginMissing(cloud),
+            Some(true) | None => AuthRemark::CloudLoginUnseen(cloud),
+        }));
+    }
+
+    /// No more than the error or the replay says by itself.
+    fn unrefined(&self) -> Finding<'a> {
+        let reported = self.pull.error_cause().filter(|cause| cause.is_refusal());
+        let cause = reported.or(self.found.map(|found| found.cause)).unwrap_or(Cause::Unauthorized);
+        let host = match self.found {
+            Some(found) => Some(found.fault.host.as_str()),
+            None => self.pull.error.and_then(|error| error.host.as_deref()),
+        };
+        Finding::of_cause(self.pull, cause, host)
+    }
+
+    fn node_sent_login(&self) -> Option<bool> {
+        self.pull.error?.sent_credentials
+    }
+
+    fn is_reproduced(&self) -> bool {
+        self.found.is_some_and(|found| found.confirmed)
+    }
+
+    fn finding(&self, cause: Cause, why: AuthFinding<'a>) -> Finding<'a> {
+        Finding::new(cause, Reason::Auth(self.image, why))
+    }
+
+    fn remark(&self, remark: AuthRemark<'a>) -> Remark<'a> {
+        Remark::Auth(self.image, remark)
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds of each Secret and node credential whether it was used, and why not.
+
+use crate::diagnose::classify::cause_of;
+use crate::diagnose::finding::{CredentialDetail as Detail, CredentialFinding, Finding};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replays::Replays;
+use crate::model::cause::Cause;
+use crate::model::credentials::{Contents, Login, PullSecret, Source, Unused, near_miss};
+use crate::model::replay::{Attempt, Offered, Step};
+use crate::model::report::CredentialOutcome as Outcome;
+
+type Fate<'a> = (Outcome, Option<Detail<'a>>);
+
+pub fn list<'a>(pull: &'a Pull, replays: &Replays, finding: &Finding) -> Vec<CredentialFinding<'a>> {
+    let attempts: Vec<&Attempt> = replays.all().flat_map(|result| &result.replay.attempts).collect();
+    let mut listed: Vec<_> = pull.secrets().iter().flat_map(|secret| of_secret(pull, &attempts, secret)).collect();
+    if let Some(login) = &pull.evidence.own_login {
+        listed.push(row(login.source.clone(), None, in_replays(pull, &attempts, &Offered::Given(login.id()))));
+    }
+    for attempt in &attempts {
+        if let Offered::Node { source } = &attempt.login
+            && listed.iter().all(|credential| credential.source != *source)
+        {
+            listed.push(row(source.clone(), None, in_replays(pull, &attempts, &attempt.login)));
+        }
+    }
+    for provider in replays.node.iter().flat_map(|node| &node.replay.config.providers) {
+        listed.push(row(Source::Provider(provider.clone()), None, (Outcome::Untested, Some(Detail::ProviderNotRun))));
+    }
+    if let Some(unlisted) = finding.unlisted_secret() {
+        let detail = Detail::NotListed { verified: unlisted.verified };
+        listed.push(row(unlisted.secret.source(), None, (Outcome::NotListed, Some(detail))));
+    }
+    listed
+}
+
+fn row<'a>(source: Source, entry: Option<&'a Login>, (outcome, detail): Fate<'a>) -> CredentialFinding<'a> {
+    CredentialFinding { source, key: entry.map(|login| login.key.as_str()), outcome, detail }
+}
+
+fn of_secret<'a>(pull: &'a Pull, attempts: &[&Attempt], secret: &'a PullSecret) -> Vec<CredentialFinding<'a>> {
+    let fate = match &secret.contents {
+        Contents::NotFound => (Outcome::NotFound, None),
+        Contents::Unreadable(why) => (Outcome::Unreadable, Some(Detail::Unreadable(why))),
+        Contents::Unused(Unused::Empty) => (Outcome::Empty, None),
+        Contents::Unused(unused) => (Outcome::Malformed, Some(Detail::Unused(unused))),
+        Contents::Undecodable(error) => (Outcome::Malformed, Some(Detail::Undecodable(error))),
+        Contents::Entries { .. } => return of_entries(pull, attempts, secret),
+    };
+    vec![row(secret.source(), None, fate)]
+}
+
+fn of_entries<'a>(pull: &'a Pull, attempts: &[&Attempt], secret: &'a PullSecret) -> Vec<CredentialFinding<'a>> {
+    let matching = pull.logins.iter().filter(|login| login.source == secret.source());
+    let rows: Vec<_> =
+        matching.map(|login| row(secret.source(), Some(login), of_login(pull, attempts, login))).collect();
+    if !rows.is_empty() {
+        return rows;
+    }
+    let near = secret.entries().iter().find_map(|login| Some((login, near_miss(&login.key, pull.image.as_ref()?)?)));
+    let (entry, detail) = match near {
+        Some((login, mismatch)) => (Some(login), Detail::NearKey { mismatch }),
+        None => (None, Detail::NoKey),
+    };
+    vec![row(secret.source(), entry, (Outcome::NoMatch, Some(detail)))]
+}
+
+fn of_login<'a>(pull: &'a Pull, attempts: &[&Attempt], login: &Login) -> Fate<'a> {
+    if let Some((blocker, _)) = pull.undecodable_secret() {
+        return (Outcome::Blocked, Some(Detail::BlockedBy(blocker)));
+    }
+    let flaw = login.flaw.map(Detail::Flaw);
+    if !login.is_usable() {
+        return (Outcome::Malformed, flaw);
+    }
+    let (outcome, detail) = in_replays(pull, attempts, &Offered::Given(login.id()));
+    match pull.expired_at(login) {
+        _ if outcome == Outcome::Accepted => (outcome, None),
+        Some(at) => (Outcome::Expired, Some(Detail::ExpiredAt(at))),
+        None => (outcome, flaw.or(detail)),
+    }
+}
+
+fn in_replays<'a>(pull: &Pull, attempts: &[&Attempt], login: &Offered) -> Fate<'a> {
+    let mut with_login: Vec<&Attempt> = attempts.iter().copied().filter(|attempt| attempt.login == *login).collect();
+    with_login.sort_by_key(|attempt| (!attempt.has_passed(Step::Auth), !attempt.login_sent, attempt.mirror));
+    let Some(attempt) = with_login.first().filter(|attempt| attempt.login_sent) else {
+        let was_not_asked_for =
+            with_login.iter().any(|attempt| attempt.fault.as_ref().is_none_or(|fault| fault.step > Step::Auth));
+        return (Outcome::Untested, was_not_asked_for.then_some(Detail::NotAskedFor));
+    };
+    let outcome = match attempt.fault_kind().and_then(|kind| cause_of(pull, kind)) {
+        _ if attempt.has_passed(Step::Auth) => Outcome::Accepted,
+        Some(Cause::CredentialsRejected) => Outcome::Rejected,
+        Some(Cause::CredentialsExpired) => Outcome::Expired,
+        Some(Cause::AccessDenied) => Outcome::Denied,
+        _ => Outcome::Untested,
+    };
+    (outcome, None)
+}

@@ -1,0 +1,23 @@
+//! What is particular to the node: its configuration, its mirrors, its clock and its loopback.
+
+mod clock;
+mod config;
+mod loopback;
+mod notes;
+mod process;
+
+pub use self::loopback::explain_loopback;
+pub use self::process::{has_unseen_proxy, note_recent_edit};
+use crate::diagnose::finding::Finding;
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replays::Replays;
+
+/// What the node's files or clock show, which outranks the fault that they lead to.
+pub fn misconfiguration<'a>(pull: &Pull, replays: &Replays<'a>) -> Option<Finding<'a>> {
+    clock::wrong_clock(pull, replays).or_else(|| config::invalid(pull, replays.node?))
+}
+
+pub fn add_remarks<'a>(pull: &Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+    process::explain_difference(pull, replays, finding);
+    notes::add(pull, replays, finding);
+}

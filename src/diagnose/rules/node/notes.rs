@@ -1,0 +1,71 @@
+//! What the node's agent saw beside the cause, or why it wasn't asked.
+
+use crate::diagnose::finding::{Finding, NodeRemark, Reason, Remark};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replay::{ReplayResult, Role};
+use crate::diagnose::replays::Replays;
+use crate::model::cause::{Category, Reach};
+use crate::model::evidence::{AgentStatus, Position};
+use crate::model::node_report::Effect;
+use crate::model::reference::Reference;
+
+pub fn add<'a>(pull: &Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+    if pull.evidence.node.as_ref().is_some_and(|node| node.disk_pressure) {
+        match finding.cause.category() {
+            Category::Node => finding.detail(NodeRemark::DiskPressure),
+            _ => finding.note(NodeRemark::DiskPressure),
+        }
+    }
+    let Some(node) = replays.node else { return note_missing_agent(pull, replays, finding) };
+    if node.role == Role::StandIn {
+        finding.note(NodeRemark::StandIn(&node.replay.from));
+    }
+    note_files(node, finding);
+    for (attempt, fault) in node.faults().filter(|(attempt, _)| attempt.mirror) {
+        if blamed_host(finding) != Some(attempt.host()) {
+            finding.note(NodeRemark::MirrorFailsToo(attempt, fault));
+        }
+    }
+    if !node.replay.config.runtime_tested && (finding.cause.reach() == Reach::NodeFiles || node.has_mirror()) {
+        finding.note(NodeRemark::RuntimeUntested);
+    }
+}
+
+fn note_missing_agent(pull: &Pull, replays: &Replays, finding: &mut Finding) {
+    let would_tell_more = finding.reproduced_from.is_none() || finding.cause.depends_on_position();
+    let is_replayable =
+        replays.here.is_some() || pull.is_resolved_by_node || pull.image.as_ref().is_some_and(Reference::is_loopback);
+    if would_tell_more && is_replayable && pull.evidence.here == Some(Position::Cluster) {
+        finding.note(match pull.evidence.agent {
+            AgentStatus::NotInstalled => NodeRemark::NoAgent,
+            AgentStatus::StandIn(_) => NodeRemark::NotSampled,
+            AgentStatus::NotConnected | AgentStatus::Ready => NodeRemark::AgentSilent,
+        });
+    }
+}
+
+fn note_files<'a>(node: ReplayResult<'a>, finding: &mut Finding<'a>) {
+    for file in &node.replay.config.findings {
+        let is_worth_noting = match file.effect {
+            // One with a fix is broken, and not merely out of the agent's sight.
+            Effect::Unread => file.fix.is_some() || node.may_change(file, finding.cause),
+            Effect::UnreadLogins => false,
+            Effect::Ignored | Effect::Fatal | Effect::Note => true,
+        };
+        let is_blamed = matches!(finding.reason, Reason::NodeFile { file: blamed, .. } if blamed == file);
+        if is_worth_noting && !is_blamed {
+            finding.note(NodeRemark::File(file));
+        }
+    }
+}
+
+/// The mirror that the pull failed at, which may have sent it on to another endpoint.
+fn blamed_host<'a>(finding: &'a Finding) -> Option<&'a str> {
+    let mirror = finding.details.iter().find_map(|remark| match remark {
+        Remark::Node(NodeRemark::MirrorFails(found) | NodeRemark::MirrorLacksImage(found)) => {
+            Some(found.attempt.host())
+        }
+        _ => None,
+    });
+    mirror.or(finding.endpoint.as_deref())
+}

@@ -1,0 +1,83 @@
+//! Findings on a pull that nobody has tried. No node's error vouches for them, so `Confirmed` is kept for a
+//! failure that every node would meet.
+
+use crate::diagnose::finding::{AuthRemark, Finding, ImageRemark, Prediction, Reason, Remark};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::registries::Cloud;
+use crate::diagnose::replays::Replays;
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::cause::{Category, Cause, Retry};
+use crate::model::reference::Reference;
+use crate::model::replay::Fault;
+use crate::model::verdict::Outcome;
+
+pub fn never_pulled<'a>(pull: &Pull, image: &'a Reference) -> Option<Finding<'a>> {
+    pull.evidence.subject.never_pulls.then(|| undecided(image, Prediction::NeverPulled))
+}
+
+/// Where the replay shows no failure of the pull.
+pub fn without_failure<'a>(pull: &'a Pull, replays: &Replays<'a>, image: &'a Reference) -> Finding<'a> {
+    let Some(attempt) = replays.here.and_then(|here| here.replay.attempts.last()) else {
+        return undecided(image, Prediction::NoAddress);
+    };
+    let is_leftover = |name: &str| pull.evidence.leftover_secrets.iter().any(|leftover| leftover == name);
+    let sent = if attempt.login_sent { pull.login(&attempt.login) } else { None };
+    let mut finding = match (&attempt.fault, sent) {
+        (Some(fault), _) => undecided(image, Prediction::ReplayStopped(fault)),
+        (None, Some(login)) if login.source.secret_name().is_some_and(is_leftover) => {
+            undecided(image, Prediction::PullsWithLeftover(&login.source))
+        }
+        (None, Some(login)) => passing(image, Prediction::PullsWith(&login.source)),
+        (None, None) => passing(image, Prediction::Pulls),
+    };
+    if image.is_loopback() && !pull.is_bare_image() {
+        finding.note(Remark::Image(image, ImageRemark::LoopbackAskedHere));
+    }
+    finding
+}
+
+fn undecided<'a>(image: &'a Reference, prediction: Prediction<'a>) -> Finding<'a> {
+    Finding::new(Cause::Unknown, Reason::Prediction(image, prediction))
+}
+
+fn passing<'a>(image: &'a Reference, prediction: Prediction<'a>) -> Finding<'a> {
+    Finding { outcome: Outcome::Pulls, ..undecided(image, prediction) }
+}
+
+/// Allows for what a node has and this machine doesn't.
+pub fn allow_for_nodes<'a>(
+    pull: &'a Pull,
+    image: &'a Reference,
+    found: Reproduction<'a>,
+    mut finding: Finding<'a>,
+) -> Finding<'a> {
+    // Rules on the client's address or country answer so.
+    let is_barred = |fault: &Fault| fault.kind.reply().is_some_and(|reply| matches!(reply.status, 403 | 451));
+    let may_bar_us_alone =
+        finding.cause == Cause::RegistryPolicyBlocked && found.result.faults().any(|(_, fault)| is_barred(fault));
+    if finding.cause.depends_on_position() || may_bar_us_alone {
+        finding.detail(Remark::Image(image, ImageRemark::SeenOnlyFromHere));
+        return finding.confirmed_if(false);
+    }
+    let is_auth = finding.cause.category() == Category::Auth;
+    if !is_auth && !finding.cause.may_hide_a_refusal() {
+        return finding;
+    }
+    if let Some(login) = &pull.evidence.own_login
+        && found.result.passes_with(pull, image, &[])
+    {
+        let mut public = passing(image, Prediction::PullsOnlyWithoutLogin);
+        public.note(Remark::Auth(image, AuthRemark::OwnLoginRefused(login)));
+        return public;
+    }
+    if let Some(why) = &pull.evidence.unseen_logins {
+        finding.detail(Remark::Auth(image, AuthRemark::UnseenLogins(why)));
+    }
+    let may_get_another_login = pull.evidence.unseen_logins.is_some()
+        || pull.unread_secret().is_some()
+        || (is_auth && Cloud::of(image).is_some());
+    if may_get_another_login || finding.retry == Retry::MayHelp {
+        finding.doubt();
+    }
+    finding
+}

@@ -1,0 +1,88 @@
+//! Adds what else is worth knowing to a finding whose cause and scope are settled.
+
+use super::{content, node, secrets};
+use crate::diagnose::classify::cause_of;
+use crate::diagnose::finding::{AuthRemark, Finding, PodRemark, Remark, ReplayRemark};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replay::ReplayResult;
+use crate::diagnose::replays::Replays;
+use crate::model::cause::{Category, Cause, FixIn};
+use crate::model::evidence::Position;
+use crate::model::reference::Reference;
+use crate::model::replay::Depth;
+use crate::model::verdict::{Outcome, Scope};
+
+pub fn add<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+    if let Some(image) = &pull.image
+        && !finding.outcome.passes()
+    {
+        on_image(pull, image, finding);
+    }
+    if pull.is_sandbox() {
+        finding.detail(PodRemark::PauseImage);
+        if finding.fix_in == FixIn::Workload {
+            finding.fix_in = FixIn::Node;
+        }
+    }
+    secrets::note_broken(pull, finding);
+    secrets::weigh_kubelets_warning(pull, finding);
+    if let Some(result) = replays.node.or(replays.here) {
+        on_replay(result, finding);
+        on_failure_to_reproduce(pull, replays, result, finding);
+    }
+    node::add_remarks(pull, replays, finding);
+}
+
+fn on_image<'a>(pull: &'a Pull, image: &'a Reference, finding: &mut Finding<'a>) {
+    let cause = finding.cause;
+    let at_own_registry = finding.endpoint.as_ref().is_none_or(|host| host == image.api_host());
+    if cause.is_connection_failure() && image.is_loopback() && at_own_registry {
+        node::explain_loopback(pull, image, finding);
+    }
+    if cause.category() == Category::Auth && pull.is_resolved_by_node {
+        finding.detail(Remark::Auth(image, AuthRemark::ShortNameGetsNoSecret));
+    }
+    if cause.category() == Category::Network {
+        content::note_other_registries(pull, image, finding);
+    }
+    let name_is_not_found = cause.is_not_found() && cause != Cause::DigestNotFound;
+    if cause.category() == Category::Network || cause.is_unrefined() || name_is_not_found {
+        content::add_misreading(image, finding);
+    }
+}
+
+fn on_replay<'a>(result: ReplayResult<'a>, finding: &mut Finding<'a>) {
+    if let Some(platform) = result.replay.attempts.last().and_then(|attempt| attempt.foreign_platform.as_ref()) {
+        finding.note(ReplayRemark::ForeignPlatform(platform));
+    }
+    if let Some(count) = result.untried_logins() {
+        finding.note(ReplayRemark::LoginsUntried(count));
+    }
+}
+
+/// Rule 5: what could not be seen.
+fn on_failure_to_reproduce<'a>(pull: &Pull, replays: &Replays, result: ReplayResult<'a>, finding: &mut Finding<'a>) {
+    if finding.reproduced_from.is_some() || pull.is_prediction() || result.depth == Depth::Connect {
+        return;
+    }
+    let from = &result.replay.from;
+    if result.replay.passes() {
+        let is_accounted_for = finding.outcome == Outcome::MayBeOver
+            || finding.scope == Scope::Node
+            || node::has_unseen_proxy(pull, replays);
+        match finding.cause {
+            _ if is_accounted_for => {}
+            Cause::ContentCorrupt => finding.note(ReplayRemark::LayersUnchecked(from)),
+            _ => finding.note(ReplayRemark::Passes(from)),
+        }
+    } else if let Some((_, fault)) = result.faults().last() {
+        finding.note(ReplayRemark::Stopped(from, fault));
+        if cause_of(pull, &fault.kind) == Some(Cause::CertificateUntrusted) {
+            match from {
+                Position::Cluster => finding.note(ReplayRemark::ControllerLacksCa),
+                Position::Local => finding.note(ReplayRemark::CommandLacksCa),
+                Position::Node(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Why a pull is refused.
+
+use super::text::{Addition, Text, say};
+use super::{commands, phrases};
+use crate::diagnose::finding::{AuthFinding, AuthRemark, Refusal, UnlistedSecret, WhyUnlisted};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::registries::Cloud;
+use crate::model::credentials::{DecodeError, Login, PullSecret, Unused, key_matches, shown_key};
+use crate::model::reference::Reference;
+use crate::model::report::advice;
+use crate::text;
+
+pub fn describe(pull: &Pull, image: &Reference, why: &AuthFinding) -> Text {
+    let (host, path, name) = (&image.host, &image.path, image.name());
+    let replace = |login: &Login| commands::replace_entry(pull, image, &login.source, &login.key);
+    match why {
+        AuthFinding::Undecodable(secret, error) => undecodable(pull, image, secret, error),
+        AuthFinding::BlockedBeforeLogin(fault) => {
+            Text::new(format!("{} refuses the pull before it asks for a login: {}.", fault.host, fault.kind))
+                .advise("Look for an IP rule at the registry, or for a firewall or proxy that answers in its place.")
+        }
+        AuthFinding::PastExpiry(login, at) => {
+            Text::new(format!("The token in {} expired at {at}.", holder(login))).fix(replace(login))
+        }
+        AuthFinding::Expired(login, Refusal { registry, reply, .. }) => {
+            Text::new(format!("The token in {} has expired: {registry} answers {reply}.", holder(login)))
+                .fix(replace(login))
+        }
+        AuthFinding::Rejected(login, refusal) => Text::new(format!("{}.", rejection(refusal))).fix(replace(login)),
+        AuthFinding::RejectedForFlaw { login, flaw, refusal, works_repaired } => {
+            let fix = if *works_repaired { commands::repair_login(pull, login, *flaw, true) } else { replace(login) };
+            Text::new(format!("{}: {}.", rejection(refusal), phrases::flaw(*flaw))).fix(fix)
+        }
+        AuthFinding::ProbablyFlawed(login, flaw) => {
+            Text::new(format!("{host} refuses the login in {}: {}.", holder(login), phrases::flaw(*flaw)))
+                .fix(commands::repair_login(pull, login, *flaw, false))
+        }
+        AuthFinding::NodeLoginRejected(refusal) => Text::new(format!("{}: {}.", rejection(refusal), refusal.reply))
+            .advise(format!("Put a working login for {} in {}.", refusal.registry, whose(refusal))),
+        AuthFinding::Denied(refusal @ Refusal { registry, reply, .. }) => {
+            Text::new(format!("{registry} accepts the login in {}, but refuses it {path}: {reply}.", whose(refusal)))
+                .advise(format!("Give that account pull access to {name}, and check that the repository exists."))
+        }
+        AuthFinding::DeniedOrMissing(refusal @ Refusal { registry, .. }) => Text::new(format!(
+            "The login in {} works, and {name} doesn't exist or is closed to it; {registry} won't say which.",
+            whose(refusal)
+        ))
+        .advise(format!("Check the spelling of {name}, then give that account pull access to it.")),
+        AuthFinding::DeniedUnlikeAnother(login) => {
+            Text::new(format!("{name} is closed to the login in {}.", holder(login)))
+        }
+        AuthFinding::RejectedOrDenied(refusal @ Refusal { registry, reply, .. }) => Text::new(format!(
+            "{registry} refuses the login in {} for {path}: {reply}. It doesn't show whether the login is wrong or \
+             only lacks access.",
+            whose(refusal)
+        ))
+        .advise(format!("Check the password in {}, and that its account may pull {name}.", whose(refusal))),
+        AuthFinding::PauseImage => Text::new(format!(
+            "{host} wants a login, and the runtime pulls the pause image without the pod's or kubelet's."
+        ))
+        .advise(
+            "Point the runtime's sandbox image at a registry that needs no login, or preload and pin it \
+         on the node.",
+        ),
+        AuthFinding::SecretNotFound(PullSecret { name, .. }) => Text::new(format!(
+            "{host} wants a login, and the pod's pull Secret {name} does not exist in \
+             its namespace."
+        ))
+        .fix(commands::create_secret(pull, image, name)),
+        AuthFinding::SecretNotFilledYet(PullSecret { name, .. }) => Text::new(format!(
+            "Secret {name} is still empty. OpenShift fills it shortly, and kubelet \
+             retries by itself."
+        ))
+        .advise(
+            "No action is needed. If it stays empty, check OpenShift's controller manager and \
+                 image registry.",
+        ),
+        AuthFinding::SecretUnused(secret, unused) => unused_secret(pull, image, &secret.name, unused),
+        AuthFinding::EntryUnusable(login, flaw) => Text::new(format!(
+            "{host} wants a login, and kubelet sends none: {} matches, but {}.",
+            holder(login),
+            phrases::flaw(*flaw)
+        ))
+        .fix(replace(login)),
+        AuthFinding::NearKey { login, mismatch } => {
+            let key = shown_key(&login.key);
+            Text::new(format!("The key '{key}' in {} doesn't match {name}: {mismatch}.", holder(login)))
+                .fix(commands::add_key(pull, image, login))
+        }
+        AuthFinding::NoKey => no_key(pull, image),
+        AuthFinding::PrivateOrMissing => Text::new(format!(
+            "{name} is private or doesn't exist; {host} won't say which without a login, and none was sent."
+        ))
+        .advise(format!("Check the spelling of {name}."))
+        .fix(commands::create_and_list_secret(pull, image)),
+        AuthFinding::NoSecret { registry } => no_secret(pull, image, registry),
+        AuthFinding::NoSecretListed => Text::new(format!("{host} wants a login, and the pod has none for it.")),
+    }
+}
+
+fn holder(login: &Login) -> String {
+    phrases::source(&login.source)
+}
+
+fn whose(refusal: &Refusal) -> String {
+    refusal.source.map_or("the pod's Secret".to_owned(), phrases::source)
+}
+
+fn rejection(refusal: &Refusal) -> String {
+    format!("{} rejects the login in {}", refusal.registry, whose(refusal))
+}
+
+fn undecodable(pull: &Pull, image: &Reference, secret: &PullSecret, error: &DecodeError) -> Text {
+    let name = &secret.name;
+    let others = if pull.secrets().len() > 1 { " That stops it from using the pod's other Secrets too." } else { "" };
+    let fix = match &error.key {
+        Some(key) if key_matches(key, image) => commands::replace_entry(pull, image, &secret.source(), key),
+        Some(key) => commands::remove_entry(pull, &secret.source(), key),
+        None => commands::recreate_secret(pull, image, name),
+    };
+    Text::new(format!("Kubelet can't decode Secret {name}: {error}.{others}"))
+        .fix(fix)
+        .advise(format!("If the pod doesn't need Secret {name}, remove it from imagePullSecrets."))
+}
+
+fn unused_secret(pull: &Pull, image: &Reference, name: &str, unused: &Unused) -> Text {
+    let fix = match unused {
+        Unused::WrongType { holds_config: true, .. } => commands::retype_secret(pull, name),
+        Unused::MissingWrapper => commands::rewrap_secret(pull, name, true),
+        Unused::ExtraWrapper => commands::rewrap_secret(pull, name, false),
+        _ => commands::recreate_secret(pull, image, name),
+    };
+    Text::new(format!("{} wants a login, and kubelet sends none: Secret {name} {unused}.", image.host)).fix(fix)
+}
+
+fn no_key(pull: &Pull, image: &Reference) -> Text {
+    let names: Vec<&str> = pull.secrets().iter().map(|secret| secret.name.as_str()).collect();
+    let keys: Vec<_> = pull.secrets().iter().flat_map(PullSecret::entries).map(|login| shown_key(&login.key)).collect();
+    let covered = if keys.is_empty() { "nothing".to_owned() } else { format!("only {}", text::list(&keys, 3)) };
+    let names = text::list(&names, 3);
+    Text::new(format!("{} wants a login, and the pod's pull Secrets ({names}) cover {covered}.", image.host))
+        .fix(commands::create_and_list_secret(pull, image))
+}
+
+fn no_secret(pull: &Pull, image: &Reference, registry: &str) -> Text {
+    let lack = match (pull.is_bare_image(), &pull.evidence.unseen_logins) {
+        (true, None) => "your Docker config has none for it",
+        (true, Some(_)) => "none was sent",
+        (false, _) => "the pod lists no pull Secret",
+    };
+    Text::new(format!("{registry} wants a login, and {lack}.")).fix(commands::create_and_list_secret(pull, image))
+}
+
+pub fn remark(pull: &Pull, image: &Reference, remark: &AuthRemark) -> Addition {
+    let (host, name) = (&image.host, image.name());
+    match remark {
+        AuthRemark::FlawIsNotTheCause(login, flaw) => {
+            say(format!("In {}, {}. Correcting only that did not help.", holder(login), phrases::flaw(*flaw)))
+        }
+        AuthRemark::NeedsNoSecret { given_by } => {
+            say("The image needs no Secret, but kubelet tries without one only when none matches.")
+                .first_fix(commands::drop_secrets(pull, *given_by))
+        }
+        AuthRemark::CloudLoginToo(cloud) => {
+            let fate = if pull.is_prediction() { "may still work" } else { "failed too" };
+            say(format!(
+                "The node's own cloud credentials, if it has any, {fate}. They need no Secret: give {}.",
+                grant(*cloud)
+            ))
+        }
+        AuthRemark::CloudLoginUnseen(cloud) => {
+            let fix = format!("Give {} on {name}, and check that the repository exists.", grant(*cloud));
+            say("Nodes log in to this registry with cloud credentials, which pulldoctor can't see.")
+                .first_fix(advice(fix))
+        }
+        AuthRemark::CloudLoginMissing(cloud) => {
+            let grant = grant(*cloud);
+            let fix =
+                format!("Look in kubelet's log for an error of its credential provider, and give {grant} on {name}.");
+            say("Nodes normally log in to this registry with cloud credentials, and this one got none.")
+                .first_fix(advice(fix))
+        }
+        AuthRemark::UnreadSecret(secret) => {
+            say(format!("pulldoctor can't read Secret {}, so it can't tell why.", secret.name))
+        }
+        AuthRemark::Provider(provider) => say(format!(
+            "The node's credential provider {provider} covers this image, and pulldoctor can't see what it returns."
+        ))
+        .first_fix(advice(format!("Look in kubelet's log for errors of {provider}, and check its identity's access."))),
+        AuthRemark::NodeLoginFailed => {
+            let fix = "Renew the login in kubelet's config.json or the runtime's configuration, or give the pod a \
+             pull Secret.";
+            say("The pod has no login for it, so the one that failed is the node's own.").only_fix(advice(fix))
+        }
+        AuthRemark::MayNotExist => {
+            say(format!("{host} answers the same for a repository that doesn't exist, so check the name too."))
+        }
+        AuthRemark::MayBePrivate(unsent) => {
+            say("No login was sent, and some registries answer the same for a private repository.")
+                .last_fixes(unsent.iter().flat_map(|why| describe(pull, image, why).fixes).collect())
+        }
+        AuthRemark::Unlisted(unlisted) => unlisted_secret(pull, unlisted),
+        AuthRemark::ShortNameGetsNoSecret => {
+            say("Kubelet takes a short name for Docker Hub's, and so sends no Secret of another registry.")
+                .first_fix(commands::set_image(pull, &image.to_string(), false))
+        }
+        AuthRemark::OwnLoginRefused(login) => say(format!("{host} refuses your login in {}.", holder(login))),
+        AuthRemark::UnseenLogins(why) => say(*why),
+    }
+}
+
+/// What lets a cloud's nodes pull, as it reads after "give".
+fn grant(cloud: Cloud) -> &'static str {
+    match cloud {
+        Cloud::Aws => "the node's IAM role ecr:BatchGetImage and ecr:GetDownloadUrlForLayer",
+        Cloud::Google => "the node's service account roles/artifactregistry.reader",
+        Cloud::Azure => "the kubelet identity the AcrPull role",
+    }
+}
+
+fn unlisted_secret(pull: &Pull, &UnlistedSecret { secret, why, verified }: &UnlistedSecret) -> Addition {
+    let name = &secret.name;
+    let account = pull.evidence.subject.service_account.as_deref().unwrap_or_default();
+    let works = if verified { "works" } else { "may work" };
+    match why {
+        WhyUnlisted::CameAfterThePod => {
+            say(format!("The pod was admitted before ServiceAccount {account} had Secret {name}, which {works}."))
+                .first_fix(commands::recreate_pods(pull, verified))
+        }
+        WhyUnlisted::HiddenByOwnList => say(format!(
+            "ServiceAccount {account} has Secret {name}, which {works}, but a pod that lists any Secret gets none of \
+             its account's."
+        ))
+        .first_fix(commands::list_secret(pull, name, verified)),
+        WhyUnlisted::NotOnAccount => {
+            say(format!("Secret {name} in this namespace {works}, but the pod doesn't list it."))
+                .first_fix(commands::list_secret(pull, name, verified))
+        }
+    }
+}

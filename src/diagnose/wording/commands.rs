@@ -1,0 +1,21 @@
+//! Fixes that come with the command that makes the change.
+//!
+//! No command holds a password: it reads one from the Secret or from the user's environment.
+
+mod kubectl;
+mod secret;
+mod workload;
+
+pub use self::secret::{
+    add_key, create_and_list_secret, create_secret, recreate_secret, remove_entry, repair_login, replace_entry,
+    retype_secret, rewrap_secret,
+};
+pub use self::workload::{drop_secrets, list_secret, recreate_pods, retry_now, set_image};
+use crate::diagnose::pull::Pull;
+use crate::model::report::{Fix, advice};
+use crate::text::shell_quote;
+
+pub fn check(pull: &Pull) -> Option<Fix> {
+    let command = format!("pulldoctor check {}", shell_quote(&String::from(pull.image.clone()?)));
+    Some(Fix { command: Some(command), ..advice("Replay the pull to learn more.") })
+}

@@ -1,0 +1,152 @@
+//! The kubectl commands that change or replace each kind of workload, and what they delete.
+
+use serde_json::{Value, json};
+
+use crate::diagnose::pull::Pull;
+use crate::model::evidence::{Owner, Use};
+use crate::text::shell_quote;
+
+pub struct Command {
+    pub text: String,
+    pub deletes: Deletes,
+}
+
+#[derive(Clone, Copy)]
+pub enum Deletes {
+    Nothing,
+    Pod,
+    AllPods,
+    /// And creates it again.
+    Job,
+    JobOfCronJob,
+}
+
+impl Command {
+    /// Runs `first`, and this if that succeeds.
+    pub fn after(self, first: &str) -> Command {
+        Command { text: format!("{first} && {}", self.text), ..self }
+    }
+}
+
+/// How a change to the pod's spec comes about.
+pub enum Target<'a> {
+    /// The owner replaces its stuck pods once its template changes.
+    Rolling(&'a Owner),
+    /// The owner's template can change, but the stuck pod stays as it is.
+    Template(&'a Owner),
+    /// The owner replaces a deleted pod, from a template that we can't change.
+    Owned,
+    Bare,
+    /// A static pod's manifest is a file on its node.
+    Static,
+}
+
+pub fn target<'a>(pull: &Pull<'a>) -> Target<'a> {
+    match &pull.evidence.subject.owner {
+        None => Target::Bare,
+        Some(owner) => match owner.kind.as_str() {
+            "Deployment" | "DaemonSet" => Target::Rolling(owner),
+            "StatefulSet" | "ReplicaSet" | "CronJob" => Target::Template(owner),
+            "Node" => Target::Static,
+            _ => Target::Owned,
+        },
+    }
+}
+
+/// `kubectl -n NAMESPACE`, if the subject is in a cluster.
+pub fn kubectl(pull: &Pull) -> Option<String> {
+    Some(format!("kubectl -n {}", shell_quote(pull.evidence.subject.namespace.as_ref()?)))
+}
+
+fn pod(pull: &Pull) -> Option<String> {
+    Some(shell_quote(&format!("pod/{}", pull.evidence.subject.pod.as_ref()?)).into_owned())
+}
+
+fn resource(owner: &Owner) -> String {
+    shell_quote(&format!("{}/{}", owner.kind.to_lowercase(), owner.name)).into_owned()
+}
+
+/// `kubectl` for a command that replaces pods. A debug container is no reason to replace one that runs.
+fn kubectl_to_replace(pull: &Pull) -> Option<String> {
+    let is_only_for_debugging = pull.evidence.subject.uses.iter().all(|used| matches!(used, Use::Ephemeral(_)));
+    if is_only_for_debugging { None } else { kubectl(pull) }
+}
+
+pub fn set_image(pull: &Pull, containers: &[&str], image: &str) -> Option<Command> {
+    if containers.is_empty() {
+        return None;
+    }
+    let targets = match (target(pull), pod(pull)) {
+        (Target::Static, _) => return None,
+        (Target::Rolling(owner), _) | (Target::Template(owner), None) => resource(owner),
+        (Target::Template(owner), Some(pod)) => format!("{} {pod}", resource(owner)),
+        (Target::Owned | Target::Bare, pod) => pod?,
+    };
+    let images: Vec<_> = containers.iter().map(|name| shell_quote(&format!("{name}={image}")).into_owned()).collect();
+    let text = format!("{} set image {targets} {}", kubectl(pull)?, images.join(" "));
+    Some(Command { text, deletes: Deletes::Nothing })
+}
+
+/// Applies a strategic merge patch to fields that can't change on a live pod.
+pub fn patch_spec(pull: &Pull, mut spec: Value) -> Option<Command> {
+    let kubectl = kubectl_to_replace(pull)?;
+    let quoted = |patch: Value| shell_quote(&patch.to_string()).into_owned();
+    let patch_owner = |owner: &Owner| {
+        let patch = json!({"spec": {"template": {"spec": spec}}});
+        let patch = if owner.kind == "CronJob" { json!({"spec": {"jobTemplate": patch}}) } else { patch };
+        format!("{kubectl} patch {} -p {}", resource(owner), quoted(patch))
+    };
+    let replace = |object: &str, patch: Value, deletes| {
+        let patched = format!("{kubectl} patch {object} --dry-run=client -o json -p {}", quoted(patch));
+        Command { text: format!("{patched} | {kubectl} replace --force -f -"), deletes }
+    };
+    match (target(pull), pod(pull)) {
+        (Target::Rolling(owner), _) | (Target::Template(owner), None) => {
+            Some(Command { text: patch_owner(owner), deletes: Deletes::Nothing })
+        }
+        (Target::Template(owner), Some(_)) => Some(delete_stuck(pull, owner)?.after(&patch_owner(owner))),
+        (Target::Bare, Some(pod)) => {
+            // The API server would refuse to create the copy, once the original is gone.
+            spec["ephemeralContainers"] = Value::Null;
+            Some(replace(&pod, json!({"spec": spec}), Deletes::Pod))
+        }
+        (Target::Owned, _) => {
+            let job = pull.evidence.subject.owner.as_ref().filter(|owner| owner.kind == "Job")?;
+            // The copy keeps the selector that was generated for the original, which the API server must be told.
+            let patch = json!({"spec": {"manualSelector": true, "template": {"spec": spec}}});
+            Some(replace(&resource(job), patch, Deletes::Job))
+        }
+        (Target::Bare, None) | (Target::Static, _) => None,
+    }
+}
+
+/// The pod's present Secrets are listed too: they may be its ServiceAccount's, which any list of its own would hide.
+pub fn list_secret(pull: &Pull, name: &str) -> Option<Command> {
+    let names = pull.secrets().iter().map(|secret| secret.name.as_str()).chain([name]);
+    patch_spec(pull, json!({"imagePullSecrets": names.map(|name| json!({"name": name})).collect::<Vec<_>>()}))
+}
+
+pub fn recreate_pods(pull: &Pull) -> Option<Command> {
+    match target(pull) {
+        Target::Rolling(owner) => {
+            let text = format!("{} rollout restart {}", kubectl_to_replace(pull)?, resource(owner));
+            Some(Command { text, deletes: Deletes::AllPods })
+        }
+        Target::Template(owner) => delete_stuck(pull, owner),
+        Target::Owned | Target::Bare | Target::Static => patch_spec(pull, json!({})),
+    }
+}
+
+pub fn delete_pod(pull: &Pull) -> Option<Command> {
+    Some(Command { text: format!("{} delete {}", kubectl_to_replace(pull)?, pod(pull)?), deletes: Deletes::Pod })
+}
+
+/// A Job keeps its own template, and may count a deleted pod as its last try. So a CronJob's goes whole.
+fn delete_stuck(pull: &Pull, owner: &Owner) -> Option<Command> {
+    if owner.kind != "CronJob" {
+        return delete_pod(pull);
+    }
+    let kubectl = kubectl_to_replace(pull)?;
+    let job = format!("{kubectl} get {} -o jsonpath='{{.metadata.ownerReferences[0].name}}'", pod(pull)?);
+    Some(Command { text: format!("{kubectl} delete job \"$({job})\""), deletes: Deletes::JobOfCronJob })
+}

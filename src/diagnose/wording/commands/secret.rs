@@ -1,0 +1,167 @@
+//! Fixes that create or change a Secret.
+
+use super::kubectl::{self, kubectl};
+use super::workload::spec_fix;
+use crate::diagnose::pull::Pull;
+use crate::diagnose::wording::phrases;
+use crate::model::credentials::{Contents, Flaw, Login, Source, shown_key};
+use crate::model::reference::Reference;
+use crate::model::report::Fix;
+use crate::text::shell_quote;
+
+const LOGIN_FLAGS: &str = r#"--docker-username="${REGISTRY_USER:?}" --docker-password="${REGISTRY_PASSWORD:?}""#;
+const FROM_ENVIRONMENT: &str = "The command takes the login from REGISTRY_USER and REGISTRY_PASSWORD";
+
+fn create_command(pull: &Pull, image: &Reference, name: &str) -> Option<String> {
+    let (name, server) = (shell_quote(name), shell_quote(image.login_key()));
+    Some(format!("{} create secret docker-registry {name} --docker-server={server} {LOGIN_FLAGS}", kubectl(pull)?))
+}
+
+fn secret_fix(description: String, command: Option<String>, about_command: &str) -> Fix {
+    let description = if command.is_some() { format!("{description} {about_command}.") } else { description };
+    Fix { description, command, verified: false }
+}
+
+pub fn create_secret(pull: &Pull, image: &Reference, name: &str) -> Fix {
+    secret_fix(
+        format!("Create Secret {name} with a login for {}.", image.host),
+        create_command(pull, image, name),
+        FROM_ENVIRONMENT,
+    )
+}
+
+fn log_in(image: &Reference) -> Fix {
+    let command = Some(format!("docker login {}", shell_quote(&image.host)));
+    Fix { description: format!("Log in to {} on this machine.", image.host), command, verified: false }
+}
+
+pub fn create_and_list_secret(pull: &Pull, image: &Reference) -> Fix {
+    if pull.is_bare_image() {
+        return log_in(image);
+    }
+    let name = unused_name(pull);
+    let mut description = format!("Create a pull Secret for {}, and add it to imagePullSecrets.", image.host);
+    let create_and_list = create_command(pull, image, &name).zip(kubectl::list_secret(pull, &name));
+    let command = create_and_list.map(|(create, list)| list.after(&create));
+    if command.is_some() {
+        description = format!("{description} {FROM_ENVIRONMENT}.");
+    }
+    spec_fix(pull, description, command, false)
+}
+
+/// Named after the workload, so that the commands for two workloads don't clash.
+fn unused_name(pull: &Pull) -> String {
+    let subject = &pull.evidence.subject;
+    let user = subject.owner.as_ref().map(|owner| &owner.name).or(subject.pod.as_ref());
+    let user = user.map_or("registry", |name| name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']));
+    let numbered = (2..=pull.secrets().len() + 1).map(|n| format!("{user}-pull-{n}"));
+    let mut names = [format!("{user}-pull")].into_iter().chain(numbered);
+    names.find(|name| pull.secrets().iter().all(|secret| secret.name != *name)).unwrap_or_default()
+}
+
+pub fn recreate_secret(pull: &Pull, image: &Reference, name: &str) -> Fix {
+    let command = create_command(pull, image, name).zip(kubectl(pull));
+    let command =
+        command.map(|(create, kubectl)| format!("{create} --dry-run=client -o json | {kubectl} replace --force -f -"));
+    let description =
+        format!("Recreate Secret {name} as a kubernetes.io/dockerconfigjson with a login for {}.", image.host);
+    secret_fix(description, command, &format!("{FROM_ENVIRONMENT}, and deletes all that the Secret holds now"))
+}
+
+pub fn retype_secret(pull: &Pull, name: &str) -> Fix {
+    let command = kubectl(pull).map(|kubectl| {
+        let patch = r#"'{"type":"kubernetes.io/dockerconfigjson"}'"#;
+        format!(
+            "{kubectl} patch secret {} --dry-run=client -o json -p {patch} | {kubectl} replace --force -f -",
+            shell_quote(name)
+        )
+    });
+    let description = format!("Set the type of Secret {name} to kubernetes.io/dockerconfigjson.");
+    secret_fix(
+        description,
+        command,
+        "A type can't be edited, so the command deletes the Secret and creates it with the same data",
+    )
+}
+
+/// Rewrites a Secret's Docker config with jq, whichever of the two files it has.
+fn edit_config(pull: &Pull, name: &str, arguments: &str, edit: &str) -> Option<String> {
+    let program = format!(".data[.type | sub(\".*/\"; \".\")] |= (@base64d | fromjson | {edit} | tojson | @base64)");
+    let (kubectl, name, program) = (kubectl(pull)?, shell_quote(name), shell_quote(&program));
+    Some(format!("{kubectl} get secret {name} -o json | jq{arguments} {program} | {kubectl} replace -f -"))
+}
+
+/// Rewrites one entry, leaving the Secret's others as they are. In `edit`, `$key` is its key.
+fn edit_entry(pull: &Pull, source: &Source, key: &str, arguments: &str, edit: &str) -> Option<String> {
+    let secret = pull.secrets().iter().find(|secret| secret.source() == *source)?;
+    // A key with a login or a token in it must not be shown, and one with control characters can't be.
+    if shown_key(key) != key {
+        return None;
+    }
+    let edit = match secret.contents {
+        Contents::Entries { legacy: true, .. } => edit.to_owned(),
+        Contents::Entries { .. } => format!(".auths |= ({edit})"),
+        _ => format!("(.auths // .) |= ({edit})"),
+    };
+    edit_config(pull, &secret.name, &format!(" --arg key {}{arguments}", shell_quote(key)), &edit)
+}
+
+pub fn rewrap_secret(pull: &Pull, name: &str, lacks_wrapper: bool) -> Fix {
+    let (change, edit) = if lacks_wrapper { ("under", "{auths: .}") } else { ("out of", ".auths") };
+    let description = format!("In Secret {name}, move the entries {change} the key auths.");
+    Fix { description, command: edit_config(pull, name, "", edit), verified: false }
+}
+
+pub fn remove_entry(pull: &Pull, source: &Source, key: &str) -> Fix {
+    let description = format!("Repair or remove entry {} of {}.", shown_key(key), phrases::source(source));
+    let command = edit_entry(pull, source, key, "", "del(.[$key])");
+    secret_fix(description, command, "The command deletes that entry, which is for another registry")
+}
+
+pub fn replace_entry(pull: &Pull, image: &Reference, source: &Source, key: &str) -> Fix {
+    if pull.is_bare_image() {
+        return log_in(image);
+    }
+    let arguments = r#" --arg login "${REGISTRY_USER:?}:${REGISTRY_PASSWORD:?}""#;
+    let command = edit_entry(pull, source, key, arguments, ".[$key] = {auth: ($login | @base64)}");
+    secret_fix(
+        format!("Put a working login for {} in {}.", image.host, phrases::source(source)),
+        command,
+        FROM_ENVIRONMENT,
+    )
+}
+
+pub fn repair_login(pull: &Pull, login: &Login, flaw: Flaw, verified: bool) -> Fix {
+    let change_password = |change: &str| {
+        let decode = r#".auth | gsub("\\s"; "") | @base64d | split(":")"#;
+        let fields = r#"{username: .[0], password: (.[1:] | join(":"))}"#;
+        let split = format!(r#"if (.auth // "") == "" then . else ({decode} | {fields}) end"#);
+        format!(r#".[$key] |= ({split} | .password |= ({change}sub("\\s+$"; "")))"#)
+    };
+    let (change, edit) = match flaw {
+        Flaw::AuthOverrides => ("Remove the auth field", ".[$key] |= del(.auth)".to_owned()),
+        Flaw::EncodedPassword => ("Decode the password", change_password("@base64d | ")),
+        _ => ("Remove the white space after the password", change_password("")),
+    };
+    let description = format!("{change} in entry {} of {}.", shown_key(&login.key), phrases::source(&login.source));
+    Fix { description, command: edit_entry(pull, &login.source, &login.key, "", &edit), verified }
+}
+
+pub fn add_key(pull: &Pull, image: &Reference, login: &Login) -> Fix {
+    let (old, new) = (shown_key(&login.key), image.login_key());
+    let description = format!(
+        "In {}, add the key {new} with the login of '{old}', if that login is meant for it.",
+        phrases::source(&login.source)
+    );
+    Fix {
+        description,
+        command: edit_entry(
+            pull,
+            &login.source,
+            &login.key,
+            &format!(" --arg new {}", shell_quote(new)),
+            ".[$new] = .[$key]",
+        ),
+        verified: false,
+    }
+}

@@ -1,0 +1,99 @@
+//! Fixes that change or replace a workload's pods.
+
+use serde_json::{Value, json};
+
+use super::kubectl::{self, Command, Deletes, Target, target};
+use crate::diagnose::pull::Pull;
+use crate::model::evidence::{Owner, Use};
+use crate::model::report::{Fix, advice};
+use crate::text;
+
+/// A fix that says what its command deletes.
+fn fix(description: String, command: Option<Command>, verified: bool) -> Fix {
+    let warning = match command.as_ref().map_or(Deletes::Nothing, |command| command.deletes) {
+        Deletes::Nothing => "",
+        Deletes::Pod => " The command deletes the pod, which is then created anew.",
+        Deletes::AllPods => " The command deletes and replaces each of the workload's pods.",
+        Deletes::Job => " A Job's template can't be edited, so the command deletes the Job and starts it afresh.",
+        Deletes::JobOfCronJob => " The command deletes the stuck Job; the next one starts on schedule.",
+    };
+    Fix { description: description + warning, command: command.map(|command| command.text), verified }
+}
+
+/// A change to the pod's spec, which names the place where it will last.
+pub fn spec_fix(pull: &Pull, mut description: String, command: Option<Command>, verified: bool) -> Fix {
+    if let Some(Owner { kind, name, manager, .. }) = &pull.evidence.subject.owner {
+        description += &match (manager, target(pull)) {
+            (Some(manager), _) => {
+                format!(" Make the change in {manager}, which manages {kind} {name} and would undo it.")
+            }
+            (None, Target::Static) => format!(" This is a static pod: edit its manifest on node {name}."),
+            (None, Target::Owned) if kind == "Job" => format!(" Correct the manifest of Job {name} too."),
+            (None, Target::Owned) => format!(" Make the change in {kind} {name}, or its next pod will fail again."),
+            (None, Target::Rolling(_) | Target::Template(_) | Target::Bare) => String::new(),
+        };
+    }
+    fix(description, command, verified)
+}
+
+pub fn set_image(pull: &Pull, image: &str, verified: bool) -> Fix {
+    let uses = &pull.evidence.subject.uses;
+    let containers: Vec<&str> = uses
+        .iter()
+        .filter_map(|used| if let Use::Container(name) = used { Some(name.as_str()) } else { None })
+        .collect();
+    let description = match uses.first() {
+        Some(Use::Container(_)) => format!("Set the image of container {} to {image}.", text::list(&containers, 3)),
+        Some(Use::Ephemeral(name)) => {
+            format!("Start a new debug container with the image {image}; {name} can't be edited.")
+        }
+        Some(Use::Volume(name)) => format!("Set image.reference of volume {name} to {image}."),
+        Some(Use::Sandbox) => {
+            return fix(format!("Set the runtime's sandbox image to {image}, and restart it."), None, verified);
+        }
+        None => format!("Set the image to {image}."),
+    };
+    let command = match uses.first() {
+        Some(Use::Volume(name)) if containers.is_empty() => {
+            kubectl::patch_spec(pull, json!({"volumes": [{"name": name, "image": {"reference": image}}]}))
+        }
+        _ => kubectl::set_image(pull, &containers, image),
+    };
+    spec_fix(pull, description, command, verified)
+}
+
+pub fn list_secret(pull: &Pull, name: &str, verified: bool) -> Fix {
+    spec_fix(pull, format!("Add {name} to the pod's imagePullSecrets."), kubectl::list_secret(pull, name), verified)
+}
+
+/// Takes away the Secrets that match an image which was seen to need none.
+pub fn drop_secrets(pull: &Pull, given_by: Option<&str>) -> Fix {
+    let mut stale: Vec<&str> = pull.logins.iter().filter_map(|login| login.source.secret_name()).collect();
+    stale.dedup();
+    let description =
+        format!("Remove {} from imagePullSecrets, if the pod's other images don't need it.", text::list(&stale, 3));
+    if let Some(account) = given_by {
+        let place =
+            format!("ServiceAccount {account} gives it to new pods, so remove it there, then recreate the pod.");
+        return fix(format!("{description} {place}"), None, true);
+    }
+    let deletions: Vec<Value> = stale.iter().map(|name| json!({"$patch": "delete", "name": name})).collect();
+    spec_fix(pull, description, kubectl::patch_spec(pull, json!({"imagePullSecrets": deletions})), true)
+}
+
+pub fn recreate_pods(pull: &Pull, verified: bool) -> Fix {
+    let description = "Recreate the pod, so that it gets its ServiceAccount's Secrets.";
+    fix(description.to_owned(), kubectl::recreate_pods(pull), verified)
+}
+
+pub fn retry_now(pull: &Pull) -> Fix {
+    // A Job may count a deleted pod as its last try, and nothing replaces a static one.
+    let owner = pull.evidence.subject.owner.as_ref();
+    let is_replaced = owner.is_some_and(|owner| !matches!(&*owner.kind, "Job" | "CronJob" | "Node"));
+    match kubectl::delete_pod(pull) {
+        Some(command) if is_replaced => {
+            fix("Retry now, or wait up to five minutes for kubelet's next try.".to_owned(), Some(command), false)
+        }
+        _ => advice("Wait for kubelet's next try, which comes within five minutes. A deleted pod may not be replaced."),
+    }
+}

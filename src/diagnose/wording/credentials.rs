@@ -1,0 +1,27 @@
+//! The line for each Secret and login.
+
+use super::phrases;
+use crate::diagnose::finding::{CredentialDetail, CredentialFinding};
+use crate::model::credentials::shown_key;
+use crate::model::report::Credential;
+
+pub fn credential(CredentialFinding { source, key, outcome, detail }: CredentialFinding) -> Credential {
+    Credential { source, key: key.map(shown_key), outcome, detail: detail.map(describe) }
+}
+
+fn describe(detail: CredentialDetail) -> String {
+    match detail {
+        CredentialDetail::Unreadable(why) => why.to_owned(),
+        CredentialDetail::Unused(unused) => format!("it {unused}"),
+        CredentialDetail::Undecodable(error) => error.to_string(),
+        CredentialDetail::NearKey { mismatch } => mismatch,
+        CredentialDetail::NoKey => "no key matches the image".to_owned(),
+        CredentialDetail::BlockedBy(secret) => format!("kubelet gives up at Secret {}", secret.name),
+        CredentialDetail::Flaw(flaw) => phrases::flaw(flaw),
+        CredentialDetail::ExpiredAt(at) => format!("since {at}"),
+        CredentialDetail::NotAskedFor => "the registry asked for no login".to_owned(),
+        CredentialDetail::ProviderNotRun => "pulldoctor never runs a provider".to_owned(),
+        CredentialDetail::NotListed { verified: true } => "the pod doesn't list it; it works".to_owned(),
+        CredentialDetail::NotListed { verified: false } => "the pod doesn't list it; it may work".to_owned(),
+    }
+}

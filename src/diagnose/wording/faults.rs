@@ -1,0 +1,136 @@
+//! What a replay saw, in place of the cause's general words.
+
+use super::phrases;
+use super::text::{Text, say};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::cause::Cause;
+use crate::model::reference::Reference;
+use crate::model::replay::{Attempt, Certificate, CertificateProblem, Fault, FaultKind, Reply, Step};
+use crate::text;
+
+/// `general` is what is said of the cause alone.
+pub fn describe(pull: &Pull, image: &Reference, cause: Cause, found: &Reproduction, general: Text) -> Text {
+    let Fault { step, host, kind } = found.fault;
+    let mut text = match kind {
+        FaultKind::Dns { no_such_host } => lookup(host, *no_such_host, general),
+        FaultKind::Timeout if *step == Step::Tls => {
+            Text::new(format!("{host} accepts the connection, and the TLS handshake never completes."))
+                .advise(format!("Look for a firewall that filters {host} by name, or for too large an MTU."))
+        }
+        FaultKind::Timeout if found.registry_hangs() => {
+            Text::new(format!("{host} accepts the connection and doesn't answer."))
+                .advise(format!("Check the health of {host}, and of the storage behind it."))
+        }
+        FaultKind::Proxy { proxy, source, problem } => {
+            let source = source.as_deref().unwrap_or("the runtime's environment");
+            return Text::new(format!(
+                "The proxy {proxy}, set in {source}, fails for \
+             {host}: {problem}."
+            ))
+            .advise(format!(
+                "Repair the proxy, or in {source} correct HTTPS_PROXY or add {host} to NO_PROXY; then restart \
+                 the runtime."
+            ));
+        }
+        FaultKind::Certificate(problem, certificate) => {
+            general.with_summary(certificate_summary(pull, host, *problem, certificate))
+        }
+        FaultKind::Handshake(problem) => {
+            general.with_summary(format!("The TLS handshake with {host} fails: {problem}."))
+        }
+        FaultKind::NotARegistry(why) => general.with_summary(format!("{host} is not a container registry: {why}.")),
+        FaultKind::BadReply(what) => general.with_summary(format!("{host} breaks the registry protocol: {what}.")),
+        FaultKind::NoPlatform { wanted, offered } => {
+            let offered = if offered.is_empty() { "no platform at all".to_owned() } else { text::list(offered, 6) };
+            Text::new(format!("{image} has no build for {wanted}; it has {offered}.")).advise(format!(
+                "Build and push the image for {wanted} too, or set nodeSelector kubernetes.io/arch (or /os) to a \
+                 platform that it has."
+            ))
+        }
+        FaultKind::Unsupported(why) => general.with_summary(format!("{image} can't be run: {why}.")),
+        FaultKind::Missing(digest) => {
+            general.with_summary(format!("{image} is incomplete: {host} lacks {digest}, which it lists."))
+        }
+        FaultKind::Corrupt(what) => general.with_summary(format!("{host} serves damaged content for {image}: {what}.")),
+        FaultKind::LoginRequired { reply, .. }
+        | FaultKind::LoginRejected(reply)
+        | FaultKind::AccessRefused(reply)
+        | FaultKind::LoginOrAccessRefused(reply)
+        | FaultKind::Status(reply) => general.with_summary(match cause {
+            Cause::RateLimited => rate_limit_summary(pull, found, reply),
+            Cause::RegistryPolicyBlocked => format!("A policy of {host} blocks this pull: {reply}."),
+            _ => format!("{host} answers {reply}."),
+        }),
+        FaultKind::Refused
+        | FaultKind::Unreachable
+        | FaultKind::Timeout
+        | FaultKind::Reset
+        | FaultKind::PlainHttp
+        | FaultKind::HttpsRequired
+        | FaultKind::NotFound(_)
+        | FaultKind::Guarded(_)
+        | FaultKind::Inconclusive(_)
+        | FaultKind::LoginsUntried(_) => general,
+    };
+    if found.attempt.host() != host {
+        let purpose = if *step == Step::Auth { "for its tokens" } else { "for the image's content" };
+        text.add_detail(say(format!("{} sends clients there {purpose}.", found.attempt.host())));
+    }
+    text
+}
+
+pub fn lookup(host: &str, no_such_host: bool, general: Text) -> Text {
+    if no_such_host {
+        return general.with_summary(format!("{host} doesn't resolve: DNS knows no such host."));
+    }
+    Text::new(format!("{host} doesn't resolve: the DNS server gives no answer."))
+        .advise("Repair the DNS server that the node's /etc/resolv.conf names, or the path to it.")
+}
+
+pub fn download_refused(found: &Reproduction) -> Text {
+    let Fault { host, kind, .. } = found.fault;
+    let registry = found.attempt.host();
+    Text::new(format!("{host} refuses the download: {kind}. {registry} sends clients there for the image's content."))
+        .advise(format!("Allow {host} in the firewall, proxy or storage policy between it and the nodes."))
+}
+
+/// The detail of the step at which an attempt ended.
+pub fn failed_step(attempt: &Attempt, Fault { host, kind, .. }: &Fault) -> String {
+    if attempt.host() == host { kind.to_string() } else { format!("{host}: {kind}") }
+}
+
+fn certificate_summary(pull: &Pull, host: &str, problem: CertificateProblem, certificate: &Certificate) -> String {
+    let Certificate { issuer, names, not_before, not_after, self_signed } = certificate;
+    match problem {
+        CertificateProblem::Dates if pull.now < *not_before => {
+            format!("The certificate of {host} is not valid before {not_before}.")
+        }
+        CertificateProblem::Dates => format!("The certificate of {host}, issued by {issuer}, expired at {not_after}."),
+        CertificateProblem::Name if names.is_empty() => {
+            format!("The certificate of {host} has no subject alternative name, and runtimes ignore the common name.")
+        }
+        CertificateProblem::Name => {
+            format!("The certificate at {host} is for {}, not for that name.", text::list(names, 4))
+        }
+        CertificateProblem::Issuer if *self_signed => {
+            format!("The certificate of {host} is self-signed ({issuer}), and isn't trusted.")
+        }
+        CertificateProblem::Issuer => format!("The certificate of {host} is issued by {issuer}, which isn't trusted."),
+    }
+}
+
+fn rate_limit_summary(pull: &Pull, found: &Reproduction, reply: &Reply) -> String {
+    let whose = match pull.login(&found.attempt.login) {
+        _ if !found.attempt.login_sent => "anonymous pulls from this address".to_owned(),
+        Some(login) => format!("the account in {}", phrases::source(&login.source)),
+        None => "the node's account".to_owned(),
+    };
+    let summary = format!("{} is rate-limiting {whose}: {reply}.", found.fault.host);
+    match reply.quota {
+        Some((pulls, seconds)) => {
+            format!("{summary} The quota is {pulls} pulls in {}.", phrases::duration(seconds.into()))
+        }
+        None => summary,
+    }
+}

@@ -1,0 +1,103 @@
+//! What is said of the node: its files, its mirrors, its clock and its agent.
+
+use super::phrases::{duration, position};
+use super::text::{Addition, Text, say};
+use crate::diagnose::finding::NodeRemark;
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replay::ReplayResult;
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::cause::Cause;
+use crate::model::evidence::Position;
+use crate::model::node_report::{ConfigFinding, Edit};
+use crate::model::replay::{Depth, Fault};
+use crate::model::report::advice;
+
+pub fn file(
+    on: &Position,
+    ConfigFinding { file, problem, fix, .. }: &ConfigFinding,
+    consequence: Option<&Fault>,
+) -> Text {
+    let mut text = Text::new(format!("On {}, {file} {problem}.", position(on)))
+        .advise(fix.clone().unwrap_or_else(|| format!("Correct {file} on the node.")));
+    if let Some(Fault { host, kind, .. }) = consequence {
+        text.add_detail(say(format!("Without it, the pull fails at {host}: {kind}.")));
+    }
+    text
+}
+
+pub fn clock(seconds_ahead: i64) -> Text {
+    let offset = duration(seconds_ahead.unsigned_abs());
+    let direction = if seconds_ahead < 0 { "behind" } else { "ahead" };
+    Text::new(format!("The certificate is valid, but the node's clock is about {offset} {direction}."))
+        .advise("Set the node's clock, and repair its time synchronisation.")
+}
+
+pub fn remark(pull: &Pull, cause: Cause, remark: &NodeRemark) -> Addition {
+    let node = pull.evidence.node.as_ref().map_or("the node", |node| &node.name);
+    match remark {
+        NodeRemark::ErrorIsFromMirror => say("That answer came from a mirror which the node is configured to use."),
+        NodeRemark::MirrorFails(found) if cause.is_connection_failure() => {
+            let fix = format!("If the mirror has moved or is retired, correct {} on the node.", mirror_file(found));
+            through_mirror(found).last_fixes(vec![advice(fix)])
+        }
+        NodeRemark::MirrorFails(found) => through_mirror(found),
+        NodeRemark::MirrorLacksImage(found) => {
+            through_mirror(found).first_fix(advice(format!("Copy the image to the mirror {}.", found.attempt.host())))
+        }
+        NodeRemark::MirrorFailsToo(attempt, fault) => {
+            say(format!("The mirror {} fails too: {}.", attempt.endpoint, fault.kind))
+        }
+        NodeRemark::WorksElsewhere(other) => {
+            let what = if other.depth == Depth::Connect { "A connection" } else { "It" };
+            say(format!("{what} works from {}.", position(&other.replay.from)))
+        }
+        NodeRemark::NoClusterDns => {
+            say("Nodes don't use cluster DNS, so a Service's name resolves in pods and not for the runtime.")
+        }
+        NodeRemark::DiskPressure => say(format!("Node {node} reports DiskPressure.")),
+        NodeRemark::File(ConfigFinding { file, problem, .. }) => say(format!("{file} {problem}.")),
+        NodeRemark::UnseenProxy(result) => unseen_proxy(result),
+        NodeRemark::MayNeedRestart(on, Edit { file, at, .. }) => say(format!(
+            "The runtime reads {file} only when it starts. Restart it on {} unless that was done after the last \
+             change, at {at:.0}.",
+            position(on)
+        )),
+        NodeRemark::NoAgent => {
+            say("The node's mirrors, CAs, proxy and network were not seen. The node agent (agent.enabled=true) \
+             would show them.")
+        }
+        NodeRemark::AgentSilent => {
+            say(format!("The agent on {node} has not answered, so the node's own view is missing."))
+        }
+        NodeRemark::NotSampled => say("This node was not probed, because others were sampled for the same image."),
+        NodeRemark::StandIn(other) => say(format!(
+            "This node was not probed. The replay is from {}, where the same image fails with the same error.",
+            position(other)
+        )),
+        NodeRemark::RuntimeUntested => {
+            say("The replay follows this runtime version's source, and has not been compared with the runtime itself.")
+        }
+    }
+}
+
+fn mirror_file<'a>(found: &Reproduction<'a>) -> &'a str {
+    found.attempt.source.as_deref().unwrap_or("the runtime's configuration")
+}
+
+fn through_mirror(found: &Reproduction) -> Addition {
+    let route = format!("The node pulls through the mirror {} (from {})", found.attempt.host(), mirror_file(found));
+    say(match found.unreachable_upstream {
+        Some(Fault { host, kind, .. }) => format!("{route}, and the upstream {host} is out of reach ({kind})."),
+        None => format!("{route}."),
+    })
+}
+
+fn unseen_proxy(result: &ReplayResult) -> Addition {
+    let node = position(&result.replay.from);
+    let works = if result.replay.passes() { " Without one, the pull works there." } else { "" };
+    let fix = format!(
+        "Repair the proxy, or restart the runtime on {node}: it keeps the environment that it was started with. \
+         If the proxy comes back, look for HTTPS_PROXY in whatever starts the runtime."
+    );
+    say(format!("No file that the agent reads on {node} sets a proxy for this registry.{works}")).only_fix(advice(fix))
+}

@@ -1,0 +1,55 @@
+//! Parts that many sentences share.
+
+use crate::model::credentials::{Flaw, Source};
+use crate::model::evidence::Position;
+use crate::model::reference::Reference;
+
+/// As it reads after "from".
+pub fn position(position: &Position) -> String {
+    match position {
+        Position::Cluster => "the controller's pod".to_owned(),
+        Position::Local => "this machine".to_owned(),
+        Position::Node(name) => format!("node {name}"),
+    }
+}
+
+/// As it reads after "the login in".
+pub fn source(source: &Source) -> String {
+    match source {
+        Source::Secret(name) => format!("Secret {name}"),
+        Source::Provider(name) => format!("provider {name}"),
+        Source::File(words) | Source::Other(words) => words.clone(),
+    }
+}
+
+/// A sentence without its full stop.
+pub fn missing_tag(image: &Reference) -> String {
+    match &image.tag {
+        Some(_) => format!("Tag {} does not exist in {}", image.target(), image.name()),
+        None => format!("No tag was given, so latest was used, and {} has no such tag", image.name()),
+    }
+}
+
+/// A clause about a login's entry.
+pub fn flaw(flaw: Flaw) -> String {
+    match flaw {
+        Flaw::TrailingSpace => "its password ends in a newline or space, as echo without -n leaves it".to_owned(),
+        Flaw::AuthOverrides => {
+            "its auth field overrides the username and password beside it, and differs from them".to_owned()
+        }
+        Flaw::EncodedPassword => "its password is base64-encoded once too often".to_owned(),
+        Flaw::IgnoredField(field) => format!("its login is in {field}, which kubelet ignores"),
+        Flaw::Blank => "its entry holds no password".to_owned(),
+        Flaw::RobotName => "its user name looks like a Harbor robot's whose $ a shell expanded".to_owned(),
+        Flaw::JobToken => "it is a GitLab job token, which stops working when its job ends".to_owned(),
+    }
+}
+
+/// In its largest whole unit, so that it reads the same from one probe to the next.
+pub fn duration(seconds: u64) -> String {
+    let (count, unit) = [(86_400, "day"), (3600, "hour"), (60, "minute")]
+        .into_iter()
+        .find(|(length, _)| seconds >= *length)
+        .map_or((seconds, "second"), |(length, unit)| (seconds.saturating_add(length / 2) / length, unit));
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
+}

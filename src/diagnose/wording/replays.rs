@@ -1,0 +1,54 @@
+//! What is said of a replay that shows no cause.
+
+use super::phrases::{position, source};
+use super::text::{Addition, Text, say};
+use crate::diagnose::finding::{Prediction, ReplayRemark};
+use crate::model::reference::Reference;
+use crate::model::replay::Fault;
+
+pub fn prediction(image: &Reference, prediction: &Prediction) -> Text {
+    Text::new(match prediction {
+        Prediction::NeverPulled => {
+            format!("The pull policy is Never, so no registry is asked: each node must already have {image}.")
+        }
+        Prediction::NoAddress => format!("{} is no address that can be dialled.", image.host),
+        Prediction::ReplayStopped(Fault { host, kind, .. }) => format!("The replay stopped at {host}: {kind}."),
+        Prediction::Pulls => format!("{image} pulls."),
+        Prediction::PullsWith(login) => format!("{image} pulls with the login in {}.", source(login)),
+        Prediction::PullsWithLeftover(secret) => format!(
+            "It pulls with {}, which the running pod lists and its template and ServiceAccount don't. The next pod \
+             gets it only if a webhook adds it.",
+            source(secret)
+        ),
+        Prediction::PullsOnlyWithoutLogin => format!("{image} pulls without a login."),
+    })
+}
+
+pub fn remark(remark: &ReplayRemark) -> Addition {
+    say(match remark {
+        ReplayRemark::ForeignPlatform(platform) => {
+            format!("The image is built only for {platform}. It pulls on any node, and starts only on that platform.")
+        }
+        ReplayRemark::LoginsUntried(count) => {
+            format!("The replay met its limit on logins, with {count} not tried. One of those may work.")
+        }
+        ReplayRemark::LayersUnchecked(from) => format!(
+            "The replay from {} finds each blob with the right size. It downloads no layer, so it can't check one.",
+            position(from)
+        ),
+        ReplayRemark::Passes(from) => format!(
+            "The replay from {} passes: the failure has ended, or lies beyond what a replay tries.",
+            position(from)
+        ),
+        ReplayRemark::Stopped(from, Fault { host, kind, .. }) => {
+            format!("The replay from {} could not confirm this. It stopped at {host}: {kind}.", position(from))
+        }
+        ReplayRemark::ControllerLacksCa => {
+            "If the nodes trust that CA, give it to pulldoctor in the chart's extraCaCertificates.".to_owned()
+        }
+        ReplayRemark::CommandLacksCa => "If the nodes trust that CA, give it to pulldoctor with --ca-file.".to_owned(),
+        ReplayRemark::ErrorChanged => {
+            "Kubelet's last error no longer shows in the replay. This is what its next try will meet.".to_owned()
+        }
+    })
+}

@@ -1,0 +1,71 @@
+//! Where a login comes from.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// It is stored and sent as `Secret/NAME`, `File/PATH` or `Provider/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Source {
+    Secret(String),
+    File(String),
+    Provider(String),
+    /// As a newer release wrote it. Empty for a login that an agent is given.
+    Other(String),
+}
+
+impl Source {
+    pub fn secret_name(&self) -> Option<&str> {
+        match self {
+            Source::Secret(name) => Some(name),
+            Source::File(_) | Source::Provider(_) | Source::Other(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Source::Secret(name) => write!(formatter, "Secret/{name}"),
+            Source::File(path) => write!(formatter, "File/{path}"),
+            Source::Provider(name) => write!(formatter, "Provider/{name}"),
+            Source::Other(written) => formatter.write_str(written),
+        }
+    }
+}
+
+impl From<String> for Source {
+    fn from(written: String) -> Self {
+        match written.split_once('/') {
+            Some(("Secret", name)) => Source::Secret(name.to_owned()),
+            Some(("File", path)) => Source::File(path.to_owned()),
+            Some(("Provider", name)) => Source::Provider(name.to_owned()),
+            _ => Source::Other(written),
+        }
+    }
+}
+
+impl From<Source> for String {
+    fn from(source: Source) -> Self {
+        source.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_is_read_as_it_is_written() {
+        for (written, source) in [
+            ("Secret/regcred", Source::Secret("regcred".into())),
+            ("File//etc/auth.json", Source::File("/etc/auth.json".into())),
+            ("Provider/ecr", Source::Provider("ecr".into())),
+            ("Vault/x", Source::Other("Vault/x".into())),
+        ] {
+            assert_eq!(serde_json::to_value(&source).unwrap(), written);
+            assert_eq!(Source::from(written.to_owned()), source);
+        }
+    }
+}
