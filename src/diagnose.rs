@@ -13,7 +13,7 @@ mod reproduction;
 mod rules;
 mod sanitize;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod wording;
 
 use jiff::Timestamp;

@@ -11,10 +11,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::pod::{Pod, PodEvent, TEMPLATE_HASH};
 use crate::model::cause::Cause;
-use crate::model::evidence::Use;
+use crate::model::credentials::Credentials;
+use crate::model::evidence::{Evidence, Node, Owner, Subject, Trigger, Use};
 use crate::model::reference::Reference;
 use crate::model::symptom::Symptom;
 use crate::text;
+
+const MAX_OTHER_IMAGES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -99,6 +102,31 @@ impl Failure {
 
     pub fn is_sandbox(&self) -> bool {
         self.uses == [Use::Sandbox]
+    }
+
+    /// What a diagnosis starts from, given the objects that the pod refers to.
+    pub fn evidence(&self, credentials: Credentials, owner: Option<Owner>, node: Option<Node>) -> Evidence {
+        let pod = &self.pod;
+        let other_images = pod.images.iter().filter(|image| **image != self.image);
+        let subject = Subject {
+            image: Some(self.image.clone()),
+            namespace: Some(pod.namespace.clone()),
+            pod: Some(pod.name.clone()),
+            owner: if self.is_sandbox() { None } else { owner },
+            uses: self.uses.clone(),
+            service_account: Some(pod.service_account.clone()),
+            other_images: other_images.take(MAX_OTHER_IMAGES).cloned().collect(),
+            platforms: node.iter().filter_map(|node| node.platform.clone()).collect(),
+            never_pulls: false,
+        };
+        Evidence {
+            subject,
+            trigger: Trigger::Failed(self.symptom.clone()),
+            last_failed_at: self.failed_at,
+            credentials: Some(credentials),
+            node,
+            ..Evidence::default()
+        }
     }
 
     /// This failure with the error and the time of an event, if the event is about it.

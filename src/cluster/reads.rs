@@ -18,7 +18,7 @@ use super::owner::{self, ImageUse, OwnerObject};
 use super::pod::{Pod, PodEvent};
 use crate::api::Workload;
 use crate::model::credentials::{Contents, Credentials, PullSecret};
-use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Subject, Trigger, Unlisted};
+use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Unlisted};
 use crate::model::platform::Platform;
 use crate::support::sync::Shared;
 use crate::text;
@@ -28,7 +28,6 @@ const MAX_SECRETS: usize = 32;
 const MAX_SECRET_BYTES: usize = 128 << 10;
 /// Each reply may have over a megabyte.
 const CONCURRENT_SECRET_READS: usize = 8;
-const MAX_OTHER_IMAGES: usize = 16;
 const MAX_UNLISTED_SECRETS: usize = 12;
 /// For what changes seldom, and matters little if it just did.
 const RECENT: Duration = Duration::from_secs(30);
@@ -89,32 +88,7 @@ impl Cluster {
         let (credentials, owner, node) =
             try_join3(self.credentials_of(failure, Duration::ZERO), self.owner(pod), node).await?;
         let recalled = if failure.lacks_error() { self.recall_error(failure).await } else { None };
-        let subject = Subject {
-            image: Some(failure.image.clone()),
-            namespace: Some(pod.namespace.clone()),
-            pod: Some(pod.name.clone()),
-            owner: if failure.is_sandbox() { None } else { owner },
-            uses: failure.uses.clone(),
-            service_account: Some(pod.service_account.clone()),
-            other_images: pod
-                .images
-                .iter()
-                .filter(|image| **image != failure.image)
-                .take(MAX_OTHER_IMAGES)
-                .cloned()
-                .collect(),
-            platforms: node.iter().filter_map(|node| node.platform.clone()).collect(),
-            never_pulls: false,
-        };
-        let failure = recalled.as_ref().unwrap_or(failure);
-        Ok(Evidence {
-            subject,
-            trigger: Trigger::Failed(failure.symptom.clone()),
-            last_failed_at: failure.failed_at,
-            credentials: Some(credentials),
-            node,
-            ..Evidence::default()
-        })
+        Ok(recalled.as_ref().unwrap_or(failure).evidence(credentials, owner, node))
     }
 
     /// The pod's events that match a field selector, oldest first.

@@ -50,7 +50,8 @@ async fn check_once(context: &Context) -> anyhow::Result<()> {
     match with_deadline(context.cluster.client.list_api_group_resources("pulldoctor.dev/v1alpha1")).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
             bail!(
-                "the PullDiagnosis CRD is not installed: run `pulldoctor crd | kubectl apply -f -`, or install the chart with crds.install=true"
+                "the PullDiagnosis CRD is not installed: run `pulldoctor crd | kubectl apply -f -`, or install \
+                 the chart with crds.install=true"
             )
         }
         Err(error) => bail!("can't reach the API server: {}", error_message(&error)),

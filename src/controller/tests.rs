@@ -1,1 +1,20 @@
+//! The controller's decisions and the real rules, played against a model of a cluster on a simulated clock.
 
+mod api_server;
+mod histories;
+mod invariants;
+mod kubelet;
+mod replies;
+mod scenarios;
+mod simulation;
+mod world;
+
+use std::time::Duration;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+const fn minutes(count: u64) -> Duration {
+    seconds(60 * count)
+}

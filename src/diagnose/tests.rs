@@ -3,7 +3,7 @@
 mod cases;
 mod catalogue;
 mod node;
-mod random;
+pub mod random;
 mod recovery;
 mod rules;
 mod safety;
@@ -26,7 +26,7 @@ use crate::model::tags::Shortlist;
 use crate::model::verdict::{Confidence, Outcome, Verdict};
 
 const APP: &str = "r.test/team/app:1";
-const GOOD_PASSWORD: &str = "good-password";
+pub const GOOD_PASSWORD: &str = "good-password";
 /// 2026-06-01T12:00:00Z
 const NOW: Timestamp = Timestamp::constant(1_780_315_200, 0);
 
@@ -56,7 +56,7 @@ fn with_agent(evidence: Evidence) -> Evidence {
     Evidence { agent: AgentStatus::Ready, comparison_nodes: vec!["node2".to_owned()], ..evidence }
 }
 
-fn not_found(image: &str) -> String {
+pub fn not_found(image: &str) -> String {
     format!("failed to resolve reference {image:?}: {image}: not found")
 }
 
@@ -67,7 +67,7 @@ fn status_error(host: &str, status: &str) -> String {
     )
 }
 
-fn unauthorized() -> String {
+pub fn unauthorized() -> String {
     status_error("r.test", "401 Unauthorized")
 }
 
@@ -75,7 +75,7 @@ fn transport_error(host: &str, ending: &str) -> String {
     format!("failed to resolve image: failed to do request: Head \"https://{host}/v2/team/app/manifests/1\": {ending}")
 }
 
-fn refused_error() -> String {
+pub fn refused_error() -> String {
     transport_error("r.test", "dial tcp 10.0.0.1:443: connect: connection refused")
 }
 
@@ -84,7 +84,7 @@ fn secret_of(name: &str, kind: &str, config: Value) -> PullSecret {
     PullSecret::decode(name, kind, |_| Some(config.as_bytes()))
 }
 
-fn secret(name: &str, key: &str, password: &str) -> PullSecret {
+pub fn secret(name: &str, key: &str, password: &str) -> PullSecret {
     secret_of(
         name,
         "kubernetes.io/dockerconfigjson",
@@ -127,7 +127,7 @@ fn no_such_host() -> (Step, FaultKind) {
 }
 
 /// A registry that needs no login, whose repository has these tags.
-fn open_registry(plan: &Plan, tags: &[&str]) -> Vec<Attempt> {
+pub fn open_registry(plan: &Plan, tags: &[&str]) -> Vec<Attempt> {
     let mut shortlist = Shortlist::default();
     shortlist.extend(plan.image.target(), tags.iter().map(|&tag| tag.to_owned()));
     let is_missing = plan.depth > Depth::Connect && !tags.contains(&plan.image.target());
@@ -158,12 +158,12 @@ fn private_registry(plan: &Plan) -> Vec<Attempt> {
     attempts.collect()
 }
 
-fn down(_: &Position, _: &Plan) -> Vec<Attempt> {
+pub fn down(_: &Position, _: &Plan) -> Vec<Attempt> {
     vec![attempt("r.test", Some((Step::Connect, FaultKind::Refused)))]
 }
 
 /// [`private_registry`], for a replay of any depth.
-fn up(_: &Position, plan: &Plan) -> Vec<Attempt> {
+pub fn up(_: &Position, plan: &Plan) -> Vec<Attempt> {
     if plan.depth > Depth::Connect {
         return private_registry(plan);
     }
@@ -176,7 +176,7 @@ fn node(name: &str) -> Position {
     Position::Node(name.to_owned())
 }
 
-fn replayed(from: &Position, attempts: Vec<Attempt>) -> Replay {
+pub fn replayed(from: &Position, attempts: Vec<Attempt>) -> Replay {
     Replay {
         from: from.clone(),
         attempts,

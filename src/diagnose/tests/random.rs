@@ -2,18 +2,27 @@
 
 use fastrand::Rng;
 use jiff::SignedDuration;
-use proptest::prelude::{any, proptest};
 
 use super::catalogue::{broken_secrets, faults};
 use super::*;
 use crate::model::evidence::{FailingNode, NodePortService, Purpose, Unlisted};
 use crate::model::node_report::{Concern, ConfigFinding, Edit, Effect};
 
-fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> T {
+/// `PULLDOCTOR_HISTORIES` overrides `count`, and `PULLDOCTOR_SEED` is then the first seed.
+pub fn for_each_seed(count: u64, check: fn(u64)) {
+    let number = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
+    let first = number("PULLDOCTOR_SEED");
+    let count = number("PULLDOCTOR_HISTORIES").unwrap_or(if first.is_some() { 1 } else { count });
+    let seeds = (first.unwrap_or(0)..).take(count as usize);
+    let failed: Vec<u64> = seeds.filter(|seed| std::panic::catch_unwind(|| check(*seed)).is_err()).collect();
+    assert!(failed.is_empty(), "to replay one, set PULLDOCTOR_SEED to any of {failed:?}");
+}
+
+pub fn pick<T: Clone>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())].clone()
 }
 
-fn one_in(rng: &mut Rng, count: u8) -> bool {
+pub fn one_in(rng: &mut Rng, count: u8) -> bool {
     rng.u8(..count) == 0
 }
 
@@ -199,11 +208,10 @@ fn answer(seed: u64, question: &Question) -> Option<Answer> {
     Some(Answer::Replay(replay))
 }
 
-/// The verdicts on one failure, as its world changes three times.
-fn history(seed: u64) -> Vec<String> {
+/// Checks the verdicts on one failure, as its world changes three times.
+fn check(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let mut evidence = evidence(rng);
-    let mut verdicts = Vec::new();
     for _ in 0..4 {
         let world = rng.u64(..);
         let (found, asked) = settle(evidence.clone(), |question| answer(world, question));
@@ -221,7 +229,6 @@ fn history(seed: u64) -> Vec<String> {
             assert!(whole_pulls.iter().any(Replay::passes), "{}", render(&found));
         }
         assert!(!render(&found).contains(GOOD_PASSWORD), "{}", render(&found));
-        verdicts.push(format!("{}{}", render(&found), asked.iter().map(|q| format!("Q {q:?}\n")).collect::<String>()));
         if evidence.symptom().is_none() {
             continue;
         }
@@ -235,25 +242,9 @@ fn history(seed: u64) -> Vec<String> {
             render(&again)
         );
     }
-    verdicts
 }
 
-proptest! {
-    #[test]
-    fn logins_stay_with_their_pods_and_a_verdict_changes_only_with_its_world(seed in any::<u64>()) {
-        history(seed);
-    }
-}
-// TEMP
 #[test]
-fn dump() {
-    let Ok(path) = std::env::var("DUMP") else { return };
-    let mut out = String::new();
-    for seed in (0..std::env::var("SEEDS").map_or(6000, |n| n.parse().unwrap())).chain([3837351836795636804]) {
-        match std::panic::catch_unwind(|| history(seed)) {
-            Ok(all) => all.iter().for_each(|v| out += &format!("#{seed}\n{}", v)),
-            Err(_) => out += &format!("#{seed} PANIC\n"),
-        }
-    }
-    std::fs::write(path, out).unwrap();
+fn logins_stay_with_their_pods_and_a_verdict_changes_only_with_its_world() {
+    for_each_seed(1000, check);
 }

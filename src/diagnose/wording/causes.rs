@@ -38,92 +38,167 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
     let digest = image.map_or("The digest".to_owned(), |image| format!("Digest {}", image.target()));
     let version = if image.is_some_and(|image| image.digest.is_some()) { "digest" } else { "tag" };
     match cause {
-Cause::InvalidImageName => Text::new("The image name is not valid.").advise("Write the image as \
- [HOST[:PORT]/]PATH[:TAG][@DIGEST], with a lower-pull path."),
-Cause::ImageNeverPull => Text::new(format!("The pull policy is Never, and the node doesn't \
- have {full}.")).advise("Set imagePullPolicy to IfNotPresent, or load the image on every node under exactly this \
- name."),
-Cause::ShortNameUnresolved => Text::new("The image names no registry, and the node's runtime won't \
- choose one.").advise(format!("Give the image its registry; for Docker Hub that is {full}.")),
-Cause::ImageNotFound => Text::new(format!("{full_first} was not found: the {version} or the whole repository \
- is missing.")).advise("Check the spelling, and that the push has finished."),
-Cause::RepositoryNotFound => Text::new(match image { Some(_) => format!("The repository {name} \
- does not exist."), None => "The repository does not exist.".to_owned() }).advise("Correct the repository's path in \
- the image, or push the image there."),
-Cause::TagNotFound => match image {
- Some(image) if image.tag.is_none() => Text::new(format!("{}.", missing_tag(image))).advise("Add a tag that exists to the image."),
- Some(image) => Text::new(format!("{}.", missing_tag(image))).advise(PUSH_TAG),
- None => Text::new("The tag does not exist in the repository.").advise(PUSH_TAG),
-},
-Cause::DigestNotFound => Text::new(format!("{digest} is not in {name}: it was pruned, or never \
- pushed there.")).advise("Set the image to a digest that exists, or push this one again and exempt it from the \
- registry's clean-up."),
-Cause::PlatformMismatch => Text::new(format!("{full_first} has no build for the node's platform.")).advise("Build the image for the node's platform too, or schedule the pod on nodes of a platform that it has."),
-Cause::BlobMissing => Text::new(format!("{full_first} is incomplete: {host} lacks a part \
- that it lists.")).advise("Push the image again; check the registry's garbage collection and storage."),
-Cause::UnsupportedManifest => Text::new(format!("{full_first} is not in a format that the \
- runtime can run.")).advise("Use a container image, built and pushed in the OCI or Docker schema 2 format."),
-Cause::ContentCorrupt => Text::new(format!("Content of {full} arrived with the wrong \
- digest or size.")).advise("Purge the content from any cache or mirror on the way, or delete it in the registry and \
- push the image again."),
-Cause::Unauthorized => Text::new(format!("{host_first} refuses the pull as unauthorized.")).advise(format!("Check that a Secret in the pod's imagePullSecrets holds a working login for {name}.")),
-Cause::NotFoundOrUnauthorized => Text::new(format!("{name_first} doesn't exist or is private; the registry \
- won't say which.")).advise("Check the spelling. If it is private, list a Secret with access to it in the pod's \
- imagePullSecrets."),
-Cause::CredentialsMissing => Text::new(format!("{host_first} wants a login, and none was sent.")).advise(format!("List a Secret with a login for {name} in the pod's imagePullSecrets.")),
-Cause::PullSecretNotFound => Text::new("A Secret in the pod's imagePullSecrets can't be found.").advise("Create the Secret in the pod's namespace, or correct its name."),
-Cause::PullSecretMalformed => Text::new("Kubelet could not decode one of the pod's pull Secrets, which stops it \
- from using any.").advise("Recreate that Secret with kubectl create secret docker-registry."),
-Cause::PullSecretMismatch => Text::new(format!("No key in the pod's pull Secrets matches {name}.")).advise("Add a key with the image's host and port."),
-Cause::CredentialsRejected => Text::new(format!("{host_first} rejects the login.")).advise("Put a working user name and password in the pull Secret."),
-Cause::CredentialsExpired => Text::new(format!("The token for {host} has expired.")).advise("Put a new token in the pull Secret, and automate its renewal."),
-Cause::AccessDenied => Text::new(format!("{host_first} denies access to {name}.")).advise("Give the pulling identity read access to the repository, and check that it exists."),
-Cause::CredentialProviderFailed => Text::new("Kubelet's credential provider failed, so the pull went ahead \
- without its login.").advise("Check the provider's binary, its configuration and its access to the cloud's API, on \
- the node."),
-Cause::DnsFailure => Text::new(format!("{host_first} doesn't resolve.")).advise("Correct the host name, or add it to \
- the DNS that the nodes use."),
-Cause::ConnectionRefused => Text::new(format!("{host_first} refuses the connection: nothing listens on that port, or \
- a firewall rejects it.")).advise(format!("Start the registry at {host}, or correct the port.")),
-Cause::HostUnreachable => Text::new(format!("There is no route to {host}.")).advise(format!("Check the routes and firewall rules between the node and {host}.")),
-Cause::ConnectionTimeout => Text::new(format!("The connection to {host} times out.")).advise(format!("Allow traffic from the node to {host} in firewalls, security groups and NAT, or give the runtime its proxy.")),
-Cause::ConnectionReset => Text::new(format!("The connection to {host} is cut.")).advise("If it persists, look for a \
- firewall, proxy or load balancer that ends connections."),
-Cause::ProxyFailure => Text::new(match symptom.and_then(|symptom| symptom.host.as_deref()) {
-                Some(proxy) => format!("The runtime's proxy {proxy} fails."),
-                None => "The runtime's proxy fails.".into(),
-            }).advise("Repair the proxy, or correct HTTPS_PROXY and NO_PROXY in the runtime's environment and \
-             restart it."),
-Cause::CertificateUntrusted => Text::new(format!("The node doesn't trust the certificate of {host}.")).advise(format!("Install its CA on the node: as ca.crt in the runtime's certs.d/{host}/, or in the system's trust store.")),
-Cause::CertificateNameMismatch => Text::new(format!("The certificate at {host} is for another name.")).advise(format!("Use a name that the certificate has, or reissue it with {host} among its subject alternative names.")),
-Cause::CertificateExpired => Text::new(format!("The certificate of {host} is out of date, by the \
- node's clock.")).advise(format!("Renew the certificate of {host}.")),
-Cause::TlsHandshakeFailed => Text::new(format!("The TLS handshake with {host} fails.")).advise("Check the server's TLS versions and ciphers, and whether it wants a client certificate."),
-Cause::PlainHttpRegistry => Text::new(format!("{host_first} speaks plain HTTP, and the runtime \
- expects HTTPS.")).advise(format!("Serve it over TLS, or allow HTTP on the node: server = 'http://{host}' and a line \
- [host] in containerd's certs.d/{host}/hosts.toml, or insecure = true in CRI-O's registries.conf.")),
-Cause::HttpsRequired => Text::new(format!("{host_first} speaks TLS, and the runtime spoke plain \
- HTTP to it.")).advise(format!("Set server = 'https://{host}', its CA and a line [host] in containerd's \
- certs.d/{host}/hosts.toml on the node.")),
-Cause::RateLimited => Text::new(format!("{host_first} is rate-limiting the pull.")).advise("Wait, or pull with an account that has more quota, or through a pull-through cache."),
-Cause::RegistryError => Text::new(match symptom.and_then(|symptom| symptom.status) {
-                Some(status) => format!("{host} fails with status {status}."),
-                None => format!("{host} fails."),
-            }).advise(format!("Check the status and logs of {host}. Kubelet keeps retrying.")),
-Cause::NotARegistry => Text::new(format!("What answers at {host} is not a container registry.")).advise("Correct the image's host and port, or exempt it from the proxy or login page that answers in its place."),
-Cause::RegistryPolicyBlocked => Text::new(format!("A policy of {host} blocks this pull.")).advise("Meet or lift the registry's rule: a scan or signature gate, a quota, billing, or an IP rule."),
-Cause::NodeDiskFull => Text::new("The node ran out of disk space for the image.").advise("Free or add space in the \
- runtime's data directory; crictl rmi --prune deletes unused images."),
-Cause::LayerExtractionFailed => Text::new("The image was downloaded, so the registry and credentials are fine, but \
- the node could not unpack a layer.").advise("On the node, look into the file and error in the runtime's message. If \
- every node fails alike, rebuild the image."),
-Cause::PullTimeout => Text::new("The pull was cancelled or ran out of time on the node.").advise("Check the node's bandwidth to the registry; raise the runtime's pull timeout, or make the image smaller."),
-Cause::PullQpsExceeded => Text::new("Kubelet's own limit on pulls per second was hit; the registry \
- was not asked.").advise("Wait for the retry. If it recurs, raise registryPullQPS and registryBurst in kubelet's \
- configuration."),
-Cause::SignatureRejected => Text::new(format!("The node's signature policy rejects {full}.")).advise("Sign the image with a key that the policy trusts, or change the policy."),
-Cause::RuntimeConfigInvalid => Text::new("The runtime's configuration makes this pull fail.").advise("Correct the setting that the runtime's message names, on the node."),
-Cause::RuntimeError => Text::new("The container runtime failed on the node itself.").advise("Read the runtime's log on the node. If it persists, remove the image with crictl rmi and restart the runtime."),
+        Cause::InvalidImageName => Text::new("The image name is not valid.")
+            .advise("Write the image as [HOST[:PORT]/]PATH[:TAG][@DIGEST], with a lower-case path."),
+        Cause::ImageNeverPull => Text::new(format!("The pull policy is Never, and the node doesn't have {full}."))
+            .advise("Set imagePullPolicy to IfNotPresent, or load the image on every node under exactly this name."),
+        Cause::ShortNameUnresolved => {
+            Text::new("The image names no registry, and the node's runtime won't choose one.")
+                .advise(format!("Give the image its registry; for Docker Hub that is {full}."))
+        }
+        Cause::ImageNotFound => {
+            Text::new(format!("{full_first} was not found: the {version} or the whole repository is missing."))
+                .advise("Check the spelling, and that the push has finished.")
+        }
+        Cause::RepositoryNotFound => Text::new(match image {
+            Some(_) => format!("The repository {name} does not exist."),
+            None => "The repository does not exist.".to_owned(),
+        })
+        .advise("Correct the repository's path in the image, or push the image there."),
+        Cause::TagNotFound => match image {
+            Some(image) if image.tag.is_none() => {
+                Text::new(format!("{}.", missing_tag(image))).advise("Add a tag that exists to the image.")
+            }
+            Some(image) => Text::new(format!("{}.", missing_tag(image))).advise(PUSH_TAG),
+            None => Text::new("The tag does not exist in the repository.").advise(PUSH_TAG),
+        },
+        Cause::DigestNotFound => Text::new(format!("{digest} is not in {name}: it was pruned, or never pushed there."))
+            .advise(
+                "Set the image to a digest that exists, or push this one again and exempt it from the registry's \
+                 clean-up.",
+            ),
+        Cause::PlatformMismatch => Text::new(format!("{full_first} has no build for the node's platform.")).advise(
+            "Build the image for the node's platform too, or schedule the pod on nodes of a platform that it \
+                 has.",
+        ),
+        Cause::BlobMissing => Text::new(format!("{full_first} is incomplete: {host} lacks a part that it lists."))
+            .advise("Push the image again; check the registry's garbage collection and storage."),
+        Cause::UnsupportedManifest => Text::new(format!("{full_first} is not in a format that the runtime can run."))
+            .advise("Use a container image, built and pushed in the OCI or Docker schema 2 format."),
+        Cause::ContentCorrupt => Text::new(format!("Content of {full} arrived with the wrong digest or size.")).advise(
+            "Purge the content from any cache or mirror on the way, or delete it in the registry and push the \
+                 image again.",
+        ),
+        Cause::Unauthorized => Text::new(format!("{host_first} refuses the pull as unauthorized."))
+            .advise(format!("Check that a Secret in the pod's imagePullSecrets holds a working login for {name}.")),
+        Cause::NotFoundOrUnauthorized => {
+            Text::new(format!("{name_first} doesn't exist or is private; the registry won't say which.")).advise(
+                "Check the spelling. If it is private, list a Secret with access to it in the pod's \
+                 imagePullSecrets.",
+            )
+        }
+        Cause::CredentialsMissing => Text::new(format!("{host_first} wants a login, and none was sent."))
+            .advise(format!("List a Secret with a login for {name} in the pod's imagePullSecrets.")),
+        Cause::PullSecretNotFound => Text::new("A Secret in the pod's imagePullSecrets can't be found.")
+            .advise("Create the Secret in the pod's namespace, or correct its name."),
+        Cause::PullSecretMalformed => {
+            Text::new("Kubelet could not decode one of the pod's pull Secrets, which stops it from using any.")
+                .advise("Recreate that Secret with kubectl create secret docker-registry.")
+        }
+        Cause::PullSecretMismatch => Text::new(format!("No key in the pod's pull Secrets matches {name}."))
+            .advise("Add a key with the image's host and port."),
+        Cause::CredentialsRejected => Text::new(format!("{host_first} rejects the login."))
+            .advise("Put a working user name and password in the pull Secret."),
+        Cause::CredentialsExpired => Text::new(format!("The token for {host} has expired."))
+            .advise("Put a new token in the pull Secret, and automate its renewal."),
+        Cause::AccessDenied => Text::new(format!("{host_first} denies access to {name}."))
+            .advise("Give the pulling identity read access to the repository, and check that it exists."),
+        Cause::CredentialProviderFailed => Text::new(
+            "Kubelet's credential provider failed, so the pull went ahead without its login.",
+        )
+        .advise("Check the provider's binary, its configuration and its access to the cloud's API, on the node."),
+        Cause::DnsFailure => Text::new(format!("{host_first} doesn't resolve."))
+            .advise("Correct the host name, or add it to the DNS that the nodes use."),
+        Cause::ConnectionRefused => Text::new(format!(
+            "{host_first} refuses the connection: nothing listens on that port, or a firewall rejects it."
+        ))
+        .advise(format!("Start the registry at {host}, or correct the port.")),
+        Cause::HostUnreachable => Text::new(format!("There is no route to {host}."))
+            .advise(format!("Check the routes and firewall rules between the node and {host}.")),
+        Cause::ConnectionTimeout => Text::new(format!("The connection to {host} times out.")).advise(format!(
+            "Allow traffic from the node to {host} in firewalls, security groups and NAT, or give the runtime \
+                 its proxy."
+        )),
+        Cause::ConnectionReset => Text::new(format!("The connection to {host} is cut."))
+            .advise("If it persists, look for a firewall, proxy or load balancer that ends connections."),
+        Cause::ProxyFailure => Text::new(match symptom.and_then(|symptom| symptom.host.as_deref()) {
+            Some(proxy) => format!("The runtime's proxy {proxy} fails."),
+            None => "The runtime's proxy fails.".into(),
+        })
+        .advise(
+            "Repair the proxy, or correct HTTPS_PROXY and NO_PROXY in the runtime's environment and restart \
+                 it.",
+        ),
+        Cause::CertificateUntrusted => {
+            Text::new(format!("The node doesn't trust the certificate of {host}.")).advise(format!(
+                "Install its CA on the node: as ca.crt in the runtime's certs.d/{host}/, or in the system's trust \
+                 store."
+            ))
+        }
+        Cause::CertificateNameMismatch => {
+            Text::new(format!("The certificate at {host} is for another name.")).advise(format!(
+                "Use a name that the certificate has, or reissue it with {host} among its subject alternative \
+                 names."
+            ))
+        }
+        Cause::CertificateExpired => {
+            Text::new(format!("The certificate of {host} is out of date, by the node's clock."))
+                .advise(format!("Renew the certificate of {host}."))
+        }
+        Cause::TlsHandshakeFailed => Text::new(format!("The TLS handshake with {host} fails."))
+            .advise("Check the server's TLS versions and ciphers, and whether it wants a client certificate."),
+        Cause::PlainHttpRegistry => {
+            Text::new(format!("{host_first} speaks plain HTTP, and the runtime expects HTTPS.")).advise(format!(
+                "Serve it over TLS, or allow HTTP on the node: server = 'http://{host}' and a line [host] in \
+                 containerd's certs.d/{host}/hosts.toml, or insecure = true in CRI-O's registries.conf."
+            ))
+        }
+        Cause::HttpsRequired => Text::new(format!("{host_first} speaks TLS, and the runtime spoke plain HTTP to it."))
+            .advise(format!(
+                "Set server = 'https://{host}', its CA and a line [host] in containerd's \
+                 certs.d/{host}/hosts.toml on the node."
+            )),
+        Cause::RateLimited => Text::new(format!("{host_first} is rate-limiting the pull."))
+            .advise("Wait, or pull with an account that has more quota, or through a pull-through cache."),
+        Cause::RegistryError => Text::new(match symptom.and_then(|symptom| symptom.status) {
+            Some(status) => format!("{host} fails with status {status}."),
+            None => format!("{host} fails."),
+        })
+        .advise(format!("Check the status and logs of {host}. Kubelet keeps retrying.")),
+        Cause::NotARegistry => Text::new(format!("What answers at {host} is not a container registry.")).advise(
+            "Correct the image's host and port, or exempt it from the proxy or login page that answers in its \
+                 place.",
+        ),
+        Cause::RegistryPolicyBlocked => Text::new(format!("A policy of {host} blocks this pull."))
+            .advise("Meet or lift the registry's rule: a scan or signature gate, a quota, billing, or an IP rule."),
+        Cause::NodeDiskFull => Text::new("The node ran out of disk space for the image.")
+            .advise("Free or add space in the runtime's data directory; crictl rmi --prune deletes unused images."),
+        Cause::LayerExtractionFailed => Text::new(
+            "The image was downloaded, so the registry and credentials are fine, but the node could not \
+                 unpack a layer.",
+        )
+        .advise(
+            "On the node, look into the file and error in the runtime's message. If every node fails alike, \
+                 rebuild the image.",
+        ),
+        Cause::PullTimeout => Text::new("The pull was cancelled or ran out of time on the node.").advise(
+            "Check the node's bandwidth to the registry; raise the runtime's pull timeout, or make the image \
+                 smaller.",
+        ),
+        Cause::PullQpsExceeded => {
+            Text::new("Kubelet's own limit on pulls per second was hit; the registry was not asked.").advise(
+                "Wait for the retry. If it recurs, raise registryPullQPS and registryBurst in kubelet's \
+                 configuration.",
+            )
+        }
+        Cause::SignatureRejected => Text::new(format!("The node's signature policy rejects {full}."))
+            .advise("Sign the image with a key that the policy trusts, or change the policy."),
+        Cause::RuntimeConfigInvalid => Text::new("The runtime's configuration makes this pull fail.")
+            .advise("Correct the setting that the runtime's message names, on the node."),
+        Cause::RuntimeError => Text::new("The container runtime failed on the node itself.").advise(
+            "Read the runtime's log on the node. If it persists, remove the image with crictl rmi and restart \
+                 the runtime.",
+        ),
         Cause::Unknown if symptom.is_some_and(|symptom| !symptom.text.is_empty()) => {
             Text::new(format!("The pull of {full} fails, and the runtime's error doesn't say why."))
         }

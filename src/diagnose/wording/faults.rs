@@ -24,14 +24,12 @@ pub fn describe(pull: &Pull, image: &Reference, cause: Cause, found: &Reproducti
         }
         FaultKind::Proxy { proxy, source, problem } => {
             let source = source.as_deref().unwrap_or("the runtime's environment");
-            return Text::new(format!(
-                "The proxy {proxy}, set in {source}, fails for \
-             {host}: {problem}."
-            ))
-            .advise(format!(
-                "Repair the proxy, or in {source} correct HTTPS_PROXY or add {host} to NO_PROXY; then restart \
+            return Text::new(format!("The proxy {proxy}, set in {source}, fails for {host}: {problem}.")).advise(
+                format!(
+                    "Repair the proxy, or in {source} correct HTTPS_PROXY or add {host} to NO_PROXY; then restart \
                  the runtime."
-            ));
+                ),
+            );
         }
         FaultKind::Certificate(problem, certificate) => {
             general.with_summary(certificate_summary(pull, host, *problem, certificate))

@@ -1,0 +1,96 @@
+//! What the controller's reads and replays find in the world.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::world::{Conditions, Name, World, image};
+use crate::api::Workload;
+use crate::cluster::{Failure, ImageUse};
+use crate::controller::state::MAX_SHARED_FAILURE_AGE;
+use crate::diagnose::tests::{GOOD_PASSWORD, down, open_registry, replayed, secret, up};
+use crate::model::credentials::Credentials;
+use crate::model::evidence::{Answer, Evidence, Node, Owner, Question, ReplayRequest, Unlisted};
+use crate::model::observation::{Freshness, Observation};
+use crate::model::replay::{Attempt, Depth};
+use crate::model::symptom::Symptom;
+
+pub fn credentials(world: &World) -> Credentials {
+    let password = if world.conditions.password_is_right { GOOD_PASSWORD } else { "wrong" };
+    Credentials { secrets: vec![secret("regcred", "r.test", password)] }
+}
+
+pub fn evidence(world: &World, failure: &Failure) -> Evidence {
+    let owner =
+        failure.pod.top_owner(None).map(|owner| Owner { kind: owner.kind, name: owner.name, ..Owner::default() });
+    let node = failure.pod.node.clone().map(|name| Node { name, ..Node::default() });
+    failure.evidence(credentials(world), owner, node)
+}
+
+pub fn image_use(world: &World, workload: &Workload, used: &str) -> ImageUse {
+    match world.deployments.get(&*workload.name) {
+        _ if workload.kind == "Job" => ImageUse::Unknown,
+        Some(template) if image(template.tag) == used => ImageUse::Wanted,
+        _ => ImageUse::NotWanted,
+    }
+}
+
+/// Replays, shared between equal questions as the investigator shares them.
+#[derive(Default)]
+pub struct Replays {
+    /// The nodes whose agents give an answer. It is lost if the agent is `silent`.
+    pub agents: BTreeSet<Name>,
+    pub silent: BTreeSet<Name>,
+    /// Each replay that was started.
+    pub log: Vec<(Timestamp, ReplayRequest)>,
+    pub shared: Vec<(ReplayRequest, Option<u64>, Observation)>,
+}
+
+impl Replays {
+    pub fn answer(
+        &mut self,
+        conditions: &Conditions,
+        (evidence, question, freshness): (&Evidence, &Question, Freshness),
+        now: Timestamp,
+        delay: Duration,
+    ) -> Observation {
+        let observe = |answer| Observation { answer, began: now, ended: now + delay };
+        let request = match question {
+            Question::Replay(request) => request,
+            Question::UnlistedSecrets => return observe(Answer::UnlistedSecrets(Unlisted::default())),
+            Question::NodePort(_) => return observe(Answer::NodePort(None)),
+        };
+        let error = evidence.symptom().map(Symptom::meaning);
+        self.shared.retain(|(.., seen)| now < seen.ended + MAX_SHARED_FAILURE_AGE);
+        let mut latest_first = self.shared.iter().rev();
+        let equal = latest_first.find(|(asked, about, _)| is_same_replay(asked, request) && *about == error);
+        if let Some((.., seen)) = equal.filter(|(.., seen)| seen.ended > now || freshness.accepts(seen)) {
+            return seen.clone();
+        }
+        self.log.push((now, request.clone()));
+        let observation = observe(match request.from.node_name() {
+            Some(node) if !self.agents.contains(node) || self.silent.contains(node) => Answer::Unanswered,
+            _ => Answer::Replay(replayed(&request.from, attempts(conditions, request))),
+        });
+        self.shared.push((request.clone(), error, observation.clone()));
+        observation
+    }
+}
+
+fn is_same_replay(a: &ReplayRequest, b: &ReplayRequest) -> bool {
+    a.from == b.from && a.plan == b.plan
+}
+
+fn attempts(conditions: &Conditions, ReplayRequest { from, plan, .. }: &ReplayRequest) -> Vec<Attempt> {
+    if !conditions.registry_is_up || from.node_name().is_some_and(|node| conditions.blocked.contains(node)) {
+        return down(from, plan);
+    }
+    let mut attempts = up(from, plan);
+    let tags: Vec<&str> = conditions.tags.iter().copied().collect();
+    if let Some(admitted) = attempts.last_mut().filter(|last| last.fault.is_none() && plan.depth > Depth::Connect) {
+        admitted.fault = open_registry(plan, &tags).remove(0).fault;
+        admitted.passed.retain(|(step, _)| admitted.fault.as_ref().is_none_or(|fault| *step < fault.step));
+    }
+    attempts
+}
