@@ -7,6 +7,7 @@ use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderVal
 use reqwest::{Method, Request, Response, StatusCode};
 use secrecy::ExposeSecret;
 use tokio::sync::OnceCell;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use url::Url;
 
@@ -16,7 +17,7 @@ use crate::model::credentials::Login;
 use crate::model::platform::Platform;
 use crate::model::replay::{Fault, FaultKind, Reply, Step};
 use crate::node_config::{Dialect, Endpoint};
-use crate::support::sync::{FairLimit, Place};
+use crate::support::sync::FairLimit;
 use crate::text;
 
 const MANIFEST_TYPES: &str = "application/vnd.docker.distribution.manifest.v2+json, \
@@ -43,7 +44,7 @@ pub struct Session<'a> {
     pub authorization: Option<(&'static str, String)>,
     pub foreign_platform: Option<Platform>,
     /// Held until the session ends, because what was parsed from the large body stays in memory until then.
-    pub large_body_permit: OnceCell<Place>,
+    pub large_body_permit: OnceCell<[OwnedSemaphorePermit; 2]>,
 }
 
 impl Session<'_> {

@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::*;
+use crate::model::credentials::Source;
 use crate::model::reference::Reference;
 use crate::model::replay::{FaultKind, Reply, Repository};
 

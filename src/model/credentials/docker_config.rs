@@ -212,15 +212,16 @@ mod tests {
     #[test]
     fn entries_at_the_wrong_level_are_noticed() {
         let (bare, wrapped) = (br#"{"r.test":{"auth":"YTpi"}}"#, br#"{"auths":{"r.test":{"auth":"YTpi"}}}"#);
-        assert!(decode("s", bare, false).unwrap().misplaced);
-        assert!(decode("s", wrapped, true).unwrap().misplaced);
-        assert!(!decode("s", bare, true).unwrap().misplaced);
-        assert!(!decode("s", wrapped, false).unwrap().misplaced);
+        assert!(decode(&Source::Secret("s".into()), bare, false).unwrap().misplaced);
+        assert!(decode(&Source::Secret("s".into()), wrapped, true).unwrap().misplaced);
+        assert!(!decode(&Source::Secret("s".into()), bare, true).unwrap().misplaced);
+        assert!(!decode(&Source::Secret("s".into()), wrapped, false).unwrap().misplaced);
     }
 
     #[test]
     fn a_helper_is_reported_and_gives_no_login() {
-        let config = decode("s", br#"{"auths":{"r.test":{}},"credsStore":"desktop"}"#, false).unwrap();
+        let config =
+            decode(&Source::Secret("s".into()), br#"{"auths":{"r.test":{}},"credsStore":"desktop"}"#, false).unwrap();
         assert_eq!(config.entries[0].flaw, Some(Flaw::IgnoredField("credsStore")));
         assert!(!config.entries[0].is_usable());
     }
