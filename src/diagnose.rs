@@ -25,7 +25,7 @@ use self::rules::history::{self, Change};
 use self::rules::{recovery, remarks};
 pub use self::wording::duration;
 use crate::model::evidence::{Evidence, Question};
-use crate::model::verdict::{Confidence, Verdict};
+use crate::model::verdict::{Confidence, Recovery, Verdict};
 
 /// The best verdict so far, and the questions whose answers could improve it.
 pub fn diagnose(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>) {
@@ -43,6 +43,7 @@ pub fn diagnose(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>)
             report::verdict(&pull, &replays, &recovery::ended(&pull, &replays, earlier, doubt))
         }
         Change::StillFails(replays) => judge_again(&pull, replays),
+        Change::NewError(replays) => judge_new_error(&pull, replays),
     };
     if pull.has_open_questions() {
         verdict.confidence = verdict.confidence.min(Confidence::Likely);
@@ -55,14 +56,16 @@ fn conclude<'a>(pull: &'a Pull, replays: &Replays<'a>, mut finding: Finding<'a>)
     report::verdict(pull, replays, &finding)
 }
 
-/// For a pull that still fails, though perhaps no longer with the node's last error.
-fn judge_again(pull: &Pull, replays: Replays) -> Verdict {
-    let is_same_error = replays.best().is_some_and(|best| best.shows_the_error(pull));
-    let pull = if is_same_error { pull.clone() } else { pull.without_error() };
+fn judge_again<'a>(pull: &'a Pull, mut replays: Replays<'a>) -> Verdict {
+    let finding = rules::judge(pull, &mut replays);
+    conclude(pull, &replays, finding)
+}
+
+fn judge_new_error(pull: &Pull, replays: Replays) -> Verdict {
+    let pull = pull.without_error();
     let mut replays = replays;
     let mut finding = rules::judge(&pull, &mut replays);
-    if !is_same_error {
-        finding.note(ReplayRemark::ErrorChanged);
-    }
-    conclude(&pull, &replays, finding)
+    finding.note(ReplayRemark::ErrorChanged);
+    let recovery = Recovery { since: pull.error_gone_since().unwrap_or(pull.now), failure_summary: None };
+    Verdict { recovery: Some(recovery), ..conclude(&pull, &replays, finding) }
 }

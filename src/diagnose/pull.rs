@@ -86,16 +86,16 @@ impl<'a> Pull<'a> {
     /// Whether the pod still fails although a replay has been passing for long enough.
     pub fn has_outlasted_recovery(&self) -> bool {
         self.has_failed_during_recovery()
-            || self.passing_since().is_some_and(|since| self.now.duration_since(since) > MAX_RECOVERY)
+            || self.error_gone_since().is_some_and(|since| self.now.duration_since(since) > MAX_RECOVERY)
     }
 
     fn has_failed_during_recovery(&self) -> bool {
-        let times = self.passing_since().zip(self.evidence.last_failed_at);
+        let times = self.error_gone_since().zip(self.evidence.last_failed_at);
         times.is_some_and(|(since, failed_at)| failed_at.duration_since(since) > RECOVERY_GRACE)
     }
 
-    pub fn passing_since(&self) -> Option<Timestamp> {
-        self.evidence.earlier.as_ref().and_then(Verdict::passing_since)
+    pub fn error_gone_since(&self) -> Option<Timestamp> {
+        self.evidence.earlier.as_ref().and_then(Verdict::error_gone_since)
     }
 
     pub fn is_prediction(&self) -> bool {

@@ -42,7 +42,7 @@ pub struct Verdict {
     /// The position whose replay showed the failure.
     pub reproduced_from: Option<Position>,
     pub outcome: Outcome,
-    /// Set while the outcome is `MayBeOver` or `Recovering`.
+    /// Set while the node's error no longer shows in the replays.
     pub recovery: Option<Recovery>,
     pub fixes: Vec<Fix>,
     pub runtime_error: Option<String>,
@@ -143,18 +143,21 @@ impl Verdict {
     }
 
     /// Since when the error has not shown.
-    pub fn passing_since(&self) -> Option<Timestamp> {
+    pub fn error_gone_since(&self) -> Option<Timestamp> {
         match self.outcome {
             Outcome::Recovering { since } => Some(since),
-            Outcome::MayBeOver => self.recovery.as_ref().map(|recovery| recovery.since),
-            Outcome::Fails | Outcome::Pulls => None,
+            Outcome::Fails | Outcome::MayBeOver => self.recovery.as_ref().map(|recovery| recovery.since),
+            Outcome::Pulls => None,
         }
     }
 
-    /// The furthest step at which a replay from there failed.
+    /// The furthest step at which the replay from there failed. `None` if any of its attempts passed.
     pub fn failed_step(&self, from: &Position) -> Option<Step> {
-        let steps = self.probes.iter().filter(|probe| probe.from == *from).flat_map(|probe| &probe.steps);
-        steps.filter(|step| step.outcome == StepOutcome::Failed).map(|step| step.step).max()
+        let last_steps = self.probes.iter().filter(|probe| probe.from == *from).filter_map(|probe| probe.steps.last());
+        if last_steps.clone().any(|last| last.outcome == StepOutcome::Passed) {
+            return None;
+        }
+        last_steps.filter(|last| last.outcome == StepOutcome::Failed).map(|last| last.step).max()
     }
 
     /// What was said while the pull failed. A stored status that says it may be over doesn't keep that apart.

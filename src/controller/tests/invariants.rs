@@ -154,8 +154,15 @@ pub fn check_settled(simulation: &Simulation) {
 pub fn check_scopes(simulation: &Simulation) {
     let statuses = simulation.api.objects.values().filter_map(|object| object.status.as_ref());
     for status in statuses.filter(|status| status.state == "Failing") {
-        let is_nodes_own = status.cause == "ConnectionRefused" && simulation.world.conditions.registry_is_up;
-        let untrue_scope = if is_nodes_own { "Cluster" } else { "Node" };
-        assert_ne!(status.scope, untrue_scope, "{status:#?}");
+        let conditions = &simulation.world.conditions;
+        let is_nodes_own = status.cause == "ConnectionRefused" && conditions.registry_is_up;
+        // Only a sample of the nodes is compared, and all of those may be blocked.
+        let probed: BTreeSet<&str> = status.probes.iter().filter_map(|it| it.from.strip_prefix("Node/")).collect();
+        let all_are_blocked = probed.len() > 1 && probed.iter().all(|node| conditions.blocked.contains(node));
+        match &*status.scope {
+            "Node" => assert!(is_nodes_own, "{status:#?}"),
+            "Cluster" => assert!(!is_nodes_own || all_are_blocked, "{status:#?}"),
+            _ => {}
+        }
     }
 }

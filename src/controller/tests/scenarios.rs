@@ -147,6 +147,18 @@ fn an_outage_that_hides_a_wrong_password_never_ends_as_fixed() {
 }
 
 #[test]
+fn an_error_that_was_foretold_gives_way_to_the_one_that_kubelet_keeps_meeting() {
+    let mut simulation = Simulation::without_agents();
+    simulation.change(Change::Registry { is_up: false });
+    simulation.change(Change::Firewall { node: "node-a", blocks: true });
+    simulation.deploy("web", "typo", &["node-a"]);
+    simulation.change(Change::Registry { is_up: true });
+    simulation.expect(WEB, "typo", minutes(6), "Failing TagNotFound");
+    simulation.expect(WEB, "typo", minutes(7), "Failing ConnectionRefused");
+    simulation.keeps(WEB, "typo", minutes(30), |status| status.cause == "ConnectionRefused");
+}
+
+#[test]
 fn a_repaired_secret_is_called_fixed_before_kubelet_retries() {
     let mut simulation = Simulation::with_agents();
     simulation.change(Change::Password { is_right: false });

@@ -1,7 +1,6 @@
 //! Rule 6: what the last verdict on the same error, and the error's age, make of what the replays show now.
 
 use super::node;
-use crate::diagnose::classify::cause_of;
 use crate::diagnose::finding::Doubt;
 use crate::diagnose::pull::Pull;
 use crate::diagnose::registries::Cloud;
@@ -23,8 +22,10 @@ pub enum Change<'a> {
     OldError(ReplayResult<'a>),
     /// The earlier verdict's failure no longer shows in these replays.
     Ended { earlier: &'a Verdict, doubt: Option<Doubt<'a>>, replays: Replays<'a> },
-    /// The pull still fails, in the way that these replays show.
+    /// These replays show the node's error, from another position or at a greater depth.
     StillFails(Replays<'a>),
+    /// The node's error no longer shows, and these replays meet one that it has yet to report.
+    NewError(Replays<'a>),
 }
 
 pub fn assess<'a>(pull: &Pull<'a>, replays: &Replays<'a>, found: &Verdict) -> Change<'a> {
@@ -39,7 +40,9 @@ pub fn assess<'a>(pull: &Pull<'a>, replays: &Replays<'a>, found: &Verdict) -> Ch
     }
     match change {
         // What is then found has no reproduction, so nothing can recover until a replay fails again.
-        Change::KeepEarlier(_) | Change::OldError(_) | Change::Ended { .. } if pull.has_outlasted_recovery() => {
+        Change::KeepEarlier(_) | Change::OldError(_) | Change::Ended { .. } | Change::NewError(_)
+            if pull.has_outlasted_recovery() =>
+        {
             Change::None
         }
         change => change,
@@ -98,12 +101,12 @@ fn confirm<'a>(pull: &Pull<'a>, replays: &Replays<'a>, earlier: &'a Verdict, bes
     }
 
     if let Some(failing) = others.iter().find(|other| !other.replay.passes()) {
-        return Change::StillFails(replays.led_by(*failing));
+        return still_fails(pull, replays, *failing);
     }
     let Some(whole) = whole else { return unconfirmed(replays, earlier, best) };
     if !whole.replay.passes() {
         return match after_new_fault(pull, replays, earlier, whole) {
-            change @ Change::StillFails(_) => change,
+            change @ (Change::StillFails(_) | Change::NewError(_)) => change,
             _ if has_got_further(earlier, whole) => ended(earlier, Some(Doubt::Unconfirmed), replays),
             _ => unconfirmed(replays, earlier, best),
         };
@@ -131,21 +134,26 @@ fn after_new_fault<'a>(
     earlier: &'a Verdict,
     failing: ReplayResult<'a>,
 ) -> Change<'a> {
-    let pull = pull.without_error();
-    let Some(new) = Reproduction::find(&pull, failing) else { return unconfirmed(replays, earlier, failing) };
-    let Some(cause) = cause_of(&pull, &new.fault.kind) else { return unconfirmed(replays, earlier, failing) };
+    let Some(new) = Reproduction::find(&pull.without_error(), failing) else {
+        return unconfirmed(replays, earlier, failing);
+    };
     let hides_earlier =
-        cause.retry() == Retry::MayHelp && earlier.retry == Retry::WontHelp && !has_got_further(earlier, failing);
-    if !hides_earlier && (failing.role == Role::FailingNode || holds_for_nodes(&pull, &new, cause)) {
-        Change::StillFails(replays.led_by(failing))
+        new.cause.retry() == Retry::MayHelp && earlier.retry == Retry::WontHelp && !has_got_further(earlier, failing);
+    if !hides_earlier && (failing.role == Role::FailingNode || holds_for_nodes(pull, &new)) {
+        still_fails(pull, replays, failing)
     } else {
         unconfirmed(replays, earlier, failing)
     }
 }
 
+fn still_fails<'a>(pull: &Pull, replays: &Replays<'a>, failing: ReplayResult<'a>) -> Change<'a> {
+    let replays = replays.led_by(failing);
+    if failing.shows_the_error(pull) { Change::StillFails(replays) } else { Change::NewError(replays) }
+}
+
 /// Whether a fault that only we have met rests on the pod's login or on the content, and not on our position.
-fn holds_for_nodes(pull: &Pull, new: &Reproduction, cause: Cause) -> bool {
-    match cause.category() {
+fn holds_for_nodes(pull: &Pull, new: &Reproduction) -> bool {
+    match new.cause.category() {
         Category::Content => true,
         Category::Auth => {
             let lacks_login = matches!(new.fault.kind, FaultKind::LoginRequired { .. })

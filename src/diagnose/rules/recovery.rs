@@ -18,13 +18,13 @@ pub fn old_error<'a>(
 ) -> Finding<'a> {
     was.outcome = Outcome::MayBeOver;
     remarks::add(pull, replays, &mut was);
-    let since = pull.passing_since().unwrap_or(pull.now);
+    let since = pull.error_gone_since().unwrap_or(pull.now);
     let reason = Reason::OldError { passing, since, was: Box::new(was.clone()) };
     may_be_over(Finding { reason, details: Vec::new(), notes: Vec::new(), ..was })
 }
 
 pub fn ended<'a>(pull: &Pull, replays: &Replays<'a>, earlier: &'a Verdict, doubt: Option<Doubt<'a>>) -> Finding<'a> {
-    let since = pull.passing_since().unwrap_or(pull.now);
+    let since = pull.error_gone_since().unwrap_or(pull.now);
     let mut finding = Finding {
         confidence: earlier.confidence,
         scope: earlier.scope,

@@ -161,8 +161,8 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
         Cause::RateLimited => Text::new(format!("{host_first} is rate-limiting the pull."))
             .advise("Wait, or pull with an account that has more quota, or through a pull-through cache."),
         Cause::RegistryError => Text::new(match symptom.and_then(|symptom| symptom.status) {
-            Some(status) => format!("{host} fails with status {status}."),
-            None => format!("{host} fails."),
+            Some(status) => format!("{host_first} fails with status {status}."),
+            None => format!("{host_first} fails."),
         })
         .advise(format!("Check the status and logs of {host}. Kubelet keeps retrying.")),
         Cause::NotARegistry => Text::new(format!("What answers at {host} is not a container registry.")).advise(
