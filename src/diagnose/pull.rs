@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::model::cause::Cause;
 use crate::model::credentials::{Contents, DecodeError, Login, PullSecret};
-use crate::model::evidence::{Answer, Evidence, Question, Replay, ReplayRequest, Trigger, Unlisted, Use};
+use crate::model::evidence::{Answer, Evidence, Position, Question, Replay, ReplayRequest, Trigger, Unlisted, Use};
 use crate::model::reference::Reference;
 use crate::model::replay::{Depth, Offered, Plan};
 use crate::model::symptom::Symptom;
@@ -78,7 +78,9 @@ impl<'a> Pull<'a> {
 
     /// Whether the node is known to fail now, and not only to have failed once.
     pub fn fails_now(&self) -> bool {
-        let is_fresh = self.evidence.last_failed_at.is_some_and(|at| self.now.duration_since(at) <= FRESH_ERROR);
+        // The controller replays as the error comes, and sees the next one. A command looks once, some time later.
+        let is_fresh = self.evidence.here != Some(Position::Local)
+            && self.evidence.last_failed_at.is_some_and(|at| self.now.duration_since(at) <= FRESH_ERROR);
         let was_the_nodes_own = self.evidence.earlier.as_ref().is_some_and(|earlier| earlier.scope == Scope::Node);
         is_fresh || was_the_nodes_own || self.has_failed_during_recovery()
     }

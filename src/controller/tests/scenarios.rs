@@ -183,6 +183,18 @@ fn a_node_that_begins_to_fail_is_no_longer_said_to_work() {
 }
 
 #[test]
+fn a_nodes_own_fault_gives_way_to_an_outage_though_its_agent_has_gone() {
+    let mut simulation = Simulation::with_agents();
+    simulation.change(Change::Firewall { node: "node-a", blocks: true });
+    simulation.deploy("web", "good", &["node-a"]);
+    simulation.set_agent("node-a", false);
+    simulation.keeps(WEB, "good", minutes(20), |status| status.scope == "Node");
+    simulation.change(Change::Registry { is_up: false });
+    simulation.run_for(minutes(6));
+    assert_eq!(simulation.status(WEB, "good").unwrap().scope, "Cluster");
+}
+
+#[test]
 fn a_stand_in_that_is_repaired_fixes_no_other_node() {
     let mut simulation = Simulation::with_agents();
     for node in &NODES[..3] {

@@ -204,6 +204,10 @@ fn without_its_position<'a>(pull: &Pull, replays: &Replays<'a>, found: &Verdict,
     if earlier.failed_step(&here.replay.from).is_some() && here.replay.passes() && !is_nodes_own(earlier) {
         return unconfirmed(replays, earlier, here);
     }
+    let has_spread = earlier.failed_step(&here.replay.from).is_none() && here.shows_the_error(pull);
+    if earlier.scope == Scope::Node && has_spread {
+        return Change::None;
+    }
     // Our own replay sees none of the node's mirrors, so it is the worse look even where it reproduces the error.
     if replays.node.is_none() && earlier.cause.category() != Category::Auth {
         return Change::KeepEarlier(earlier);

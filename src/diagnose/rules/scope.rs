@@ -47,9 +47,6 @@ fn scope(pull: &Pull, replays: &Replays, finding: &Finding, elsewhere: &Elsewher
 
 fn blame_node<'a>(replays: &Replays, works: ReplayResult<'a>, finding: &mut Finding<'a>) {
     finding.detail(NodeRemark::WorksElsewhere(works));
-    if works.replay.from == Position::Local {
-        finding.doubt();
-    }
     if finding.cause.category() == Category::Network {
         finding.fix_in = FixIn::Node;
     }

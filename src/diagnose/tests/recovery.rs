@@ -210,7 +210,7 @@ fn only_a_fresh_error_shows_that_only_the_node_fails() {
     snapshot.check(&fresh, ConnectionRefused, Confirmed);
     let local = verdict(Evidence { here: Some(Position::Local), ..refused(GOOD_PASSWORD) }, up);
     snapshot.check(&local, ConnectionRefused, Likely);
-    assert_eq!([fresh.scope, local.scope], [Scope::Node; 2]);
+    assert_eq!((fresh.scope, local.scope, local.outcome), (Scope::Node, Scope::Unknown, Outcome::MayBeOver));
 
     let old = Evidence { last_failed_at: Some(NOW - SignedDuration::from_secs(31)), ..refused(GOOD_PASSWORD) };
     assert_eq!(verdict(after(&fresh, &old), up), fresh);
