@@ -117,6 +117,7 @@ pub enum AgentStatus {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every question is the large one")]
 pub enum Question {
     Replay(ReplayRequest),
     /// The namespace's pull Secrets that the pod doesn't list.

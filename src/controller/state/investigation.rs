@@ -205,7 +205,7 @@ impl Investigation {
         };
         let (verdict, open) = (step.settings.rules)(&evidence, step.now);
         let call = |step: &mut Step, question: &Question, freshness| {
-            step.call(Call::Ask { evidence: known.clone(), question: question.clone(), freshness })
+            step.call(Call::Ask { evidence: known.clone(), question: question.clone().into(), freshness })
         };
         self.answers.ask(&open, last_failed_at, step, call);
 

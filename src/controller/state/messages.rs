@@ -87,7 +87,7 @@ pub enum Call {
     },
     Ask {
         evidence: Arc<Evidence>,
-        question: Question,
+        question: Box<Question>,
         freshness: Freshness,
     },
     Write(Write),
