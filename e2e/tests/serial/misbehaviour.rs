@@ -134,7 +134,7 @@ fn a_misbehaving_registry_gets_a_bounded_diagnosis_without_credentials() {
         ("huge-challenge", &|case| {
             pull_from(case, broken, |_| challenge(&"a ".repeat(50_000)), "headers of more than 64 KiB")
         }),
-        ("huge-index", &|case| pull_from(case, foreign, |_| huge_index(20_000), "plan9/mips")),
+        ("huge-index", &|case| pull_from(case, foreign, |_| huge_index(20_000), "reads only 1024 entries")),
         ("drip", &|case| pull_from(case, broken, |_| drip(), "timed out")),
         ("loop", &|case| pull_from(case, broken, |request| Reply::redirect(&request.path), "more than 10 redirects")),
         ("no-challenge", &|case| pull_from(case, broken, |_| Reply::error(401, "NO", "no"), "no WWW-Authenticate")),
