@@ -1,4 +1,4 @@
-# Workloads for e2e/demo. The registries hold one image, team/app:1.4.2.
+# Workloads for e2e/demo. The registries hold team/app:1.4.2.
 ---
 # The tag has no v.
 apiVersion: apps/v1
@@ -61,6 +61,18 @@ spec:
     spec:
       nodeName: node2
       containers: [{name: app, image: "vendor.example.test/team/app:1.4.2"}]
+---
+# The registry never answers, so kubelet reports no error.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: archive}
+spec:
+  replicas: 1
+  selector: {matchLabels: {app: archive}}
+  template:
+    metadata: {labels: {app: archive}}
+    spec:
+      containers: [{name: app, image: "open.reg.test/team/archive:1"}]
 ---
 # Healthy, so it gets no diagnosis.
 apiVersion: v1

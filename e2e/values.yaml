@@ -10,5 +10,6 @@ controller:
     requests: {cpu: 500m}
 agent:
   enabled: true
+  hostPaths: [{path: /var/lib/kubelet/config.yaml, type: File}]
   resources:
     requests: {cpu: 250m}

@@ -60,7 +60,8 @@ pub struct Workload {
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct PullDiagnosisStatus {
-    /// Failing; Recovering (fixed, and kubelet has yet to retry); or Resolved (pulled, or the pods are gone).
+    /// Failing; Waiting (a pull takes long, and nothing has failed); Recovering (fixed, and kubelet has yet to retry);
+    /// or Resolved (pulled, or the pods are gone).
     #[serde(skip_serializing_if = "String::is_empty")]
     pub state: String,
     /// Why the pull fails, such as TagNotFound. Unknown when the evidence supports no cause.

@@ -6,6 +6,7 @@ mod describe;
 mod diagnose;
 mod explain;
 mod input;
+mod long_pulls;
 pub mod manifests;
 mod output;
 mod page;

@@ -5,13 +5,16 @@ pub mod compose;
 mod failure;
 pub mod group;
 pub mod next_pod;
+mod object_key;
 mod owner;
 mod pod;
+pub mod pulls;
 mod reads;
 pub mod status;
 
 pub use self::calls::{PAGE_SIZE, error_message, visit, with_deadline};
-pub use self::failure::{Failure, FailureEnd, PodFacts};
+pub use self::failure::{Failure, FailureEnd, InspectedImage, PodFacts};
+pub use self::object_key::ObjectKey;
 pub use self::owner::{ImageUse, as_workload};
 pub use self::pod::{Pod, PodEvent, Spec};
 pub use self::reads::{Access, Cluster};

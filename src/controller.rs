@@ -76,6 +76,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                 () = lead(&context) => {}
             }
             context.metrics.leader.set(0);
+            context.metrics.open_pulls.set(0);
         }
     };
     tokio::select! {

@@ -22,33 +22,58 @@ use self::finding::{Finding, ReplayRemark};
 use self::pull::Pull;
 use self::replays::Replays;
 use self::rules::history::{self, Change};
-use self::rules::{recovery, remarks};
+use self::rules::{long_pull, recovery, remarks, start};
 pub use self::wording::duration;
-use crate::model::evidence::{Evidence, Question};
+use crate::model::evidence::{Evidence, Question, Trigger};
 use crate::model::verdict::{Confidence, Recovery, Verdict};
 
 /// The best verdict so far, and the questions whose answers could improve it.
 pub fn diagnose(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>) {
     let pull = Pull::new(evidence, now);
-    let mut replays = Replays::ask(&pull);
-    let finding = rules::judge(&pull, &mut replays);
-    let present = conclude(&pull, &replays, finding.clone());
-    let mut verdict = match history::assess(&pull, &replays, &present) {
-        Change::None => present,
-        Change::KeepEarlier(earlier) => return (earlier.clone(), pull.questions()),
-        Change::OldError(passing) => {
-            report::verdict(&pull, &replays, &recovery::old_error(&pull, &replays, passing, finding))
-        }
-        Change::Ended { earlier, doubt, replays } => {
-            report::verdict(&pull, &replays, &recovery::ended(&pull, &replays, earlier, doubt))
-        }
-        Change::StillFails(replays) => judge_again(&pull, replays),
-        Change::NewError(replays) => judge_new_error(&pull, replays),
+    let judgement = match &evidence.trigger {
+        Trigger::Failed(_) | Trigger::NotTried => judge_pull(&pull),
+        Trigger::TakingLong(long) => judge_without_error(&pull, long_pull::judge(&pull, long)),
+        Trigger::WontStart(failure) => judge_without_error(&pull, start::judge(&pull, failure)),
+    };
+    let mut verdict = match judgement {
+        Judgement::Earlier(earlier) => return (earlier.clone(), pull.questions()),
+        Judgement::New(verdict) => *verdict,
     };
     if pull.has_open_questions() {
         verdict.confidence = verdict.confidence.min(Confidence::Likely);
     }
     (sanitize::verdict(evidence, verdict), pull.questions())
+}
+
+enum Judgement<'a> {
+    New(Box<Verdict>),
+    Earlier(&'a Verdict),
+}
+
+fn judge_pull<'a>(pull: &'a Pull) -> Judgement<'a> {
+    let mut replays = Replays::ask(pull);
+    let finding = rules::judge(pull, &mut replays);
+    let present = conclude(pull, &replays, finding.clone());
+    let verdict = match history::assess(pull, &replays, &present) {
+        Change::None => present,
+        Change::KeepEarlier(earlier) => return Judgement::Earlier(earlier),
+        Change::OldError(passing) => {
+            report::verdict(pull, &replays, &recovery::old_error(pull, &replays, passing, finding))
+        }
+        Change::Ended { earlier, doubt, replays } => {
+            report::verdict(pull, &replays, &recovery::ended(pull, &replays, earlier, doubt))
+        }
+        Change::StillFails(replays) => judge_again(pull, replays),
+        Change::NewError(replays) => judge_new_error(pull, replays),
+    };
+    Judgement::New(verdict.into())
+}
+
+fn judge_without_error<'a>(pull: &'a Pull, (finding, replays): (Finding<'a>, Replays<'a>)) -> Judgement<'a> {
+    match history::outlasting(pull, &finding) {
+        Some(earlier) => Judgement::Earlier(earlier),
+        None => Judgement::New(report::verdict(pull, &replays, &finding).into()),
+    }
 }
 
 fn conclude<'a>(pull: &'a Pull, replays: &Replays<'a>, mut finding: Finding<'a>) -> Verdict {

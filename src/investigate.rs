@@ -29,6 +29,11 @@ use crate::probe::{Hosts, NamespaceLimits, Prober};
 use crate::support::sync::Shared;
 use crate::text;
 
+/// An image's digest fixes its platform and its kind, so this is only how long that is remembered.
+const KEEP_INSPECTIONS_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+/// For an inspection by tag, or one that failed.
+const MAX_INSPECTION_AGE: Duration = Duration::from_secs(60);
+
 type Observer = Box<dyn Fn(&Position, Duration) + Send + Sync>;
 
 /// How this process reaches registries.
@@ -47,6 +52,7 @@ pub struct Investigator {
     /// Told of each replay's position and duration.
     on_replay: Observer,
     replays: Shared<ReplayKey, Observation>,
+    inspections: Shared<ReplayKey, Observation>,
     namespace_limits: NamespaceLimits,
 }
 
@@ -73,6 +79,7 @@ impl Investigator {
             agents: None,
             on_replay: Box::new(|_, _| ()),
             replays: Shared::new(Duration::MAX),
+            inspections: Shared::new(Duration::MAX),
             namespace_limits: NamespaceLimits::default(),
         }
     }
@@ -92,6 +99,7 @@ impl Investigator {
             agents,
             on_replay,
             replays: Shared::new(keep_for),
+            inspections: Shared::new(KEEP_INSPECTIONS_FOR),
             namespace_limits: NamespaceLimits::default(),
         }
     }
@@ -161,7 +169,14 @@ impl Investigator {
             (self.on_replay)(from, started.elapsed());
             observation
         };
-        self.replays.get(key, |shared, _| freshness.accepts(shared), Box::pin(work)).await
+        if request.purpose != Purpose::Inspect {
+            return self.replays.get(key, |shared, _| freshness.accepts(shared), Box::pin(work)).await;
+        }
+        let is_usable = |shared: &Observation, age| {
+            let is_final = plan.image.digest.is_some() && matches!(&shared.answer, Answer::Replay(it) if it.passes());
+            is_final || (age < MAX_INSPECTION_AGE && freshness.accepts(shared))
+        };
+        self.inspections.get(key, is_usable, Box::pin(work)).await
     }
 
     async fn replay_here(&self, plan: &Plan, over_http: bool) -> Option<Answer> {

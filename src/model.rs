@@ -3,6 +3,7 @@
 pub mod cause;
 pub mod credentials;
 pub mod evidence;
+pub mod long_pull;
 pub mod node_report;
 pub mod observation;
 pub mod platform;
@@ -11,6 +12,8 @@ pub mod reference;
 pub mod replay;
 pub mod report;
 pub mod runtime;
+pub mod sample;
+pub mod start_failure;
 pub mod symptom;
 pub mod tags;
 pub mod verdict;

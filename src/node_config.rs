@@ -11,6 +11,7 @@ pub mod fuzz;
 mod kubelet;
 mod node_files;
 mod proxy;
+mod pull_limit;
 mod route;
 mod survey;
 mod syntax;
@@ -92,6 +93,7 @@ pub fn route(paths: &NodePaths, runtime: &str, image: &Reference) -> Route {
     route.roots = trust::system_roots(&mut survey, &environment);
     route.kubelet_logins = kubelet::logins(&mut survey, &paths.kubelet_root);
     route.report.providers = kubelet::providers(&mut survey, &paths.credential_provider_config);
+    route.report.pull_limit = pull_limit::read(&files, &paths.kubelet_root);
     route.report.runtime_tested = runtime.was_compared();
     route.report.has_proxy = route.endpoints.iter().any(|endpoint| route.proxy.for_url(&endpoint.url).is_some());
     survey.finish(&mut route.report);

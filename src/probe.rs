@@ -9,6 +9,7 @@ mod limits;
 mod namespace_limits;
 mod pull;
 mod repository;
+mod sample;
 mod session;
 #[cfg(test)]
 mod tests;

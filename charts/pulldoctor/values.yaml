@@ -29,6 +29,8 @@ excludeNamespaces: []
 readSecrets: true
 
 diagnoses:
+  # How long a pull may take before it is diagnosed as stalled, slow or queued.
+  slowPullAfter: 2m
   # How long a resolved diagnosis is kept.
   retention: 1h
   # How often an unchanged failure is probed again.
@@ -119,6 +121,7 @@ prometheusRule:
   # docs/alerting.md describes each.
   alerts:
     actionRequired: {enabled: true, severity: warning, delay: 5m}
+    stalled: {enabled: true, severity: warning, delay: 3m}
     stillFailing: {enabled: true, severity: warning, delay: 30m}
     failingRepeatedly: {enabled: true, severity: warning, window: 1h, times: 3}
     registryFailing: {enabled: true, severity: critical, delay: 5m, namespaces: 3}

@@ -49,7 +49,7 @@ is_ready() {
     registry-open) curl -sS https://open.reg.test/v2/ ;;
     registry-plain) curl -sS "$PLAIN_REGISTRY/v2/" ;;
     registry-private) curl -sS https://private.reg.test:5443/v2/ ;;
-    node*-containerd) (exec_in_node "$node" ctr --connect-timeout 1s version) ;;
+    node*-runtime) (exec_in_node "$node" bash -c "$(declare -f is_runtime_ready); is_runtime_ready") ;;
     node*-kubelet) (exec_in_node "$node" curl -fsS http://127.0.0.1:10248/healthz) ;;
     node*-proxy) curl -fsS "http://$(node_address "$node"):10256/healthz" ;;
   esac

@@ -5,13 +5,16 @@ CLUSTER_ENVIRONMENT=("KUBECONFIG=$PKI/admin.kubeconfig" "KUBECACHEDIR=$E2E_STATE
   "HELM_CACHE_HOME=$E2E_STATE/cache/helm" "SSL_CERT_FILE=$PKI/ca.crt" "CURL_CA_BUNDLE=$PKI/ca.crt")
 
 up() {
+  local runtime
   install_tools
+  runtime=$(runtime_name)
   down
   mkdir -p "${E2E_STATE%/*}"
   mkdir "$E2E_STATE" "$E2E_STATE/log" "$DAEMONS"
   cluster_cgroups >"$E2E_STATE/cgroups"
   make_pki
-  setsid env -i "PATH=$PATH" "HOME=$E2E_STATE" "E2E_STATE=$E2E_STATE" "E2E_TOOLS=$E2E_TOOLS" "${CLUSTER_ENVIRONMENT[@]}" \
+  setsid env -i "PATH=$PATH" "HOME=$E2E_STATE" "E2E_STATE=$E2E_STATE" "E2E_TOOLS=$E2E_TOOLS" \
+    "E2E_RUNTIME=$E2E_RUNTIME" "${CLUSTER_ENVIRONMENT[@]}" \
     unshare --net --mount --uts --ipc --pid --mount-proc --kill-child "$SELF" boot-hub "$E2E_STATE" \
     </dev/null >"$E2E_STATE/log/hub.log" 2>&1 &
   echo $! >"$E2E_STATE/unshare.pid"
@@ -25,7 +28,7 @@ up() {
     sleep 0.5
   done
   wait_until "$SELF" run kubectl get serviceaccount default
-  say "up, with $(containerd --version | cut -d' ' -f1,3); logs are in $E2E_STATE/log"
+  say "up, with $("$runtime" --version | head -n 1 | cut -d' ' -f1,3); logs are in $E2E_STATE/log"
 }
 
 down() {

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# A node: containerd, kubelet and kube-proxy, with a network, /etc, /run, /var/lib and /var/log of their own.
+# A node: its runtime, kubelet and kube-proxy, with a network, /etc, /run, /var/lib and /var/log of their own.
 
 boot_node() {
-  local node=$1 path
+  local node=$1 path runtime
   # Tells `up` not to wait for a node that failed to boot.
   trap 'touch "$DAEMONS/node.stopped"' EXIT
   hostname "$node"
@@ -15,13 +15,15 @@ boot_node() {
   shield_kernel_settings
   mount --make-rshared /
   connect_node "$node"
-  configure_containerd
+  runtime=$(runtime_name)
+  "configure_$runtime"
   configure_kubelet
 
-  supervise "$node-containerd" containerd
-  wait_until test -S /run/containerd/containerd.sock
+  supervise "$node-runtime" "$runtime"
+  wait_until is_runtime_ready
   supervise "$node-kubelet" kubelet --config=/var/lib/kubelet/config.yaml --config-dir=/etc/kubernetes/kubelet.conf.d \
-    "--kubeconfig=$PKI/$node.kubeconfig" "--node-ip=$(node_address "$node")"
+    "--kubeconfig=$PKI/$node.kubeconfig" "--node-ip=$(node_address "$node")" \
+    "--container-runtime-endpoint=unix:///run/$runtime/$runtime.sock"
   supervise "$node-proxy" kube-proxy "--kubeconfig=$KUBECONFIG" --proxy-mode=nftables "--cluster-cidr=$POD_RANGE" \
     --conntrack-max-per-core=0 --oom-score-adj=0
   wait
@@ -58,27 +60,6 @@ connect_node() {
   jq -n --arg subnet "$(node_pod_range "$node")" '{cniVersion: "0.4.0", name: "pods", plugins: [
     {type: "bridge", isDefaultGateway: true, hairpinMode: true, ipam: {type: "host-local", $subnet}}]}' \
     >/etc/cni/net.d/pods.conflist
-}
-
-configure_containerd() {
-  mkdir -p /etc/containerd/certs.d
-  cat >/etc/containerd/config.toml <<TOML
-version = 2
-
-[plugins."io.containerd.internal.v1.opt"]
-  path = "/var/lib/containerd/opt"
-
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "open.reg.test/pause:1"
-  disable_apparmor = true
-  restrict_oom_score_adj = true
-
-[plugins."io.containerd.grpc.v1.cri".cni]
-  bin_dir = "$UNPACKED/usr/lib/cni"
-
-[plugins."io.containerd.grpc.v1.cri".registry]
-  config_path = "/etc/containerd/certs.d"
-TOML
 }
 
 configure_kubelet() {

@@ -92,7 +92,7 @@ impl Case<'_> {
         match (diagnosis.status("category"), cause) {
             (_, "InvalidImageName") => diagnosis.has("ReferenceValid", "False"),
             (_, "NotFoundOrUnauthorized") => diagnosis.has("Authorized", "Unknown").has("ImageAvailable", "Unknown"),
-            ("Network" | "Tls", _) | (_, "NotARegistry") => diagnosis.has("RegistryReachable", "False"),
+            ("Network" | "Tls", _) | (_, "NotARegistry" | "PullStalled") => diagnosis.has("RegistryReachable", "False"),
             ("Auth", _) => diagnosis.has("Authorized", "False").has("ImageAvailable", "Unknown"),
             ("Content", _) => diagnosis.has("Authorized", "True").has("ImageAvailable", "False"),
             ("Registry", _) => diagnosis.has("RegistryReachable", "True"),

@@ -31,7 +31,7 @@ pub fn process(pod: &Value) -> Process {
     let path = format!("/api/v1/namespaces/{RELEASE}/pods/{}", text(&pod["metadata"]["name"]));
     wait_for("the pod's process", || {
         let status = api::get(&path).unwrap_or_default()["status"]["containerStatuses"][0].take();
-        Process::of_container(text(&status["containerID"]).trim_start_matches("containerd://")).ok_or(status)
+        Process::of_container(text(&status["containerID"]).rsplit('/').next().unwrap_or_default()).ok_or(status)
     })
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It speaks HTTP/1.1 by hand, one request per connection, so that a reply can be any bytes at all.
 
+mod pace;
 mod reply;
 mod request;
 
@@ -14,6 +15,8 @@ use std::{process, thread};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
+pub use self::pace::Pace;
+use self::pace::Paced;
 pub use self::reply::Reply;
 pub use self::request::Request;
 use crate::{Certificate, PASSWORD, USER, expect_change, state_path};
@@ -140,6 +143,9 @@ impl Server {
         match (self.answer)(&request) {
             Reply::Forward => forward(&request, PLAIN_REGISTRY_PORT, self.tls.is_some(), stream)?,
             Reply::ForwardTo(port) => forward(&request, port, self.tls.is_some(), stream)?,
+            Reply::ForwardAt(pace, free_bytes) => {
+                forward(&request, PLAIN_REGISTRY_PORT, self.tls.is_some(), &mut Paced { pace, free_bytes, stream })?
+            }
             Reply::Fixed(response) => response.write(request.method != "HEAD", stream)?,
             Reply::Raw(write) => write(stream)?,
             Reply::Hang => drop(io::copy(stream, &mut io::sink())?),

@@ -14,7 +14,7 @@ const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
-const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// The layer with busybox, which every node already has from its pause image.
 static BASE_LAYER: LazyLock<Value> = LazyLock::new(|| {
@@ -133,29 +133,27 @@ const BLOCK: usize = 512;
 
 impl Layer {
     pub fn file(self, name: &str, content: &[u8]) -> Layer {
-        self.entry(name, "0", "", content)
+        self.entry(name, "0", "0000644", "", content)
+    }
+
+    pub fn program(self, name: &str, content: &[u8]) -> Layer {
+        self.entry(name, "0", "0000755", "", content)
     }
 
     /// With a target that isn't in the image, the layer can't be extracted.
     pub fn hard_link(self, name: &str, target: &str) -> Layer {
-        self.entry(name, "1", target, &[])
+        self.entry(name, "1", "0000644", target, &[])
     }
 
-    fn entry(mut self, name: &str, kind: &str, target: &str, content: &[u8]) -> Layer {
+    fn entry(mut self, name: &str, kind: &str, mode: &str, target: &str, content: &[u8]) -> Layer {
         let put =
             |header: &mut [u8], at: usize, field: &str| header[at..][..field.len()].copy_from_slice(field.as_bytes());
         let mut header = [0; BLOCK];
         let size = format!("{:011o}", content.len());
         // The ustar offsets of the name, mode, size, checksum (blank while it is summed), kind, target and magic.
-        for (at, field) in [
-            (0, name),
-            (100, "0000644"),
-            (124, &size),
-            (148, "        "),
-            (156, kind),
-            (157, target),
-            (257, "ustar\x0000"),
-        ] {
+        for (at, field) in
+            [(0, name), (100, mode), (124, &size), (148, "        "), (156, kind), (157, target), (257, "ustar\x0000")]
+        {
             put(&mut header, at, field);
         }
         let checksum: u32 = header.iter().map(|&byte| u32::from(byte)).sum();

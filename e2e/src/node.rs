@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::api::{self, text};
+use crate::api::text;
 use crate::shell::{self, CLUSTER, Undo, cluster, state_path};
 use crate::{controller, wait_for, wait_until};
 
@@ -51,7 +51,7 @@ impl Node {
         Undo::new(move || drop(self.sh(&format!("nft delete table {table}"))))
     }
 
-    /// Restarts `containerd`, `kubelet` or `proxy` with extra `NAME=value` and `--flag` settings and with one of its
+    /// Restarts `runtime`, `kubelet` or `proxy` with extra `NAME=value` and `--flag` settings and with one of its
     /// files replaced, if given. Dropping the result restores the file and restarts it as it was.
     pub fn restart(self, daemon: &str, settings: &[&str], file: Option<(&str, &str)>) -> Undo {
         let daemon = format!("{}-{daemon}", self.name);
@@ -76,12 +76,6 @@ impl Node {
         let registry = Undo::spawn(&mut command);
         wait_until("the registry", || !self.sh(&format!("curl -fs https://127.0.0.1:{port}/v2/ || true")).is_empty());
         registry
-    }
-
-    /// containerd 2 tries TLS on loopback, and takes a hosts.toml without a `[host]` table.
-    pub fn has_containerd_2(self) -> bool {
-        let node = api::get(&format!("/api/v1/nodes/{}", self.name)).expect("the node is registered");
-        text(&node["status"]["nodeInfo"]["containerRuntimeVersion"]).replace("//v", "//").starts_with("containerd://2.")
     }
 
     /// The pod of its agent, once that runs.

@@ -25,6 +25,7 @@ use tokio_rustls::TlsConnector;
 use tracing::{info, warn};
 
 use super::protocol::{self, ADDRESS_KEY, CA_KEY, Job, Message, Report, SERVER_NAME};
+use super::traffic;
 use crate::cluster::with_deadline;
 use crate::node_config::{self, NodePaths};
 use crate::probe::{self, Guard, Prober};
@@ -179,7 +180,10 @@ impl Worker {
         let _share = self.memory.acquire_many(share).await;
         drop(reading);
 
-        let attempts = self.prober.replay(&plan, &route, &hosts).await;
+        let mut attempts = self.prober.replay(&plan, &route, &hosts).await;
+        if let Some(sample) = attempts.last_mut().and_then(|attempt| attempt.sample.as_mut()) {
+            sample.traffic = traffic::measure(&sample.peers).await;
+        }
         Report { attempts, config: route.report, clock: Timestamp::now() }.encode()
     }
 }

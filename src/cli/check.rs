@@ -4,7 +4,7 @@ mod files;
 mod own_login;
 mod report;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,14 +13,16 @@ use anyhow::{anyhow, bail};
 use self::own_login::OwnLogins;
 use self::report::Check;
 use super::connection::{self, Connection, reason};
-use super::{output, progress, registries};
+use super::{long_pulls, output, progress, registries};
 use crate::cli::manifests::Manifests;
 use crate::cluster::next_pod::{NextPods, Origin, Platforms, Secrets};
 use crate::cluster::{Cluster, with_deadline};
 use crate::investigate::Investigator;
+use crate::model::cause::Cause;
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Evidence, Subject};
 use crate::model::platform::Platform;
+use crate::model::verdict::{Outcome, Verdict};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -71,17 +73,43 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let mut pulls = bare_images(options).await;
     pulls.extend(of_pods);
 
-    let investigator = Investigator::for_command(network, cluster);
+    let investigator = Investigator::for_command(network, cluster.clone());
+    let stalled = match &cluster {
+        Some(cluster) if options.running => {
+            stalled_pulls(cluster, &investigator, if options.all_namespaces { None } else { Some(&namespace) }).await
+        }
+        _ => HashMap::new(),
+    };
     let jobs = pulls.into_iter().map(|(origin, mut evidence)| {
         let investigator = &investigator;
+        let stalled = origin.namespace.clone().zip(evidence.subject.image.clone()).and_then(|pull| stalled.get(&pull));
         async move {
-            let verdict = investigator.investigate(&mut evidence).await;
+            let verdict = match stalled {
+                Some(verdict) => verdict.clone(),
+                None => investigator.investigate(&mut evidence).await,
+            };
             Check::new(origin, evidence.subject, &verdict)
         }
     });
     let checks = progress::run("Checking", jobs.collect()).await;
     options.output.print(&checks, |page| report::describe(page, &checks))?;
     Ok(report::exit_code(&checks))
+}
+
+/// By namespace and image. A check downloads no layer, so it would pass one in which a node's pull hangs.
+async fn stalled_pulls(
+    cluster: &Cluster,
+    investigator: &Investigator,
+    namespace: Option<&str>,
+) -> HashMap<(String, String), Verdict> {
+    let long: HashMap<_, _> = (long_pulls::find(cluster, investigator, namespace, |_| true).await.into_iter())
+        .map(|failure| ((failure.pod.namespace.clone(), failure.image.clone()), failure))
+        .collect();
+    let jobs = long.into_iter().map(|(pull, failure)| async move {
+        let verdict = investigator.investigate(&mut cluster.evidence(&failure).await.ok()?).await;
+        (verdict.outcome == Outcome::Fails && verdict.cause != Cause::PullQueued).then_some((pull, verdict))
+    });
+    progress::run("Checking", jobs.collect()).await.into_iter().flatten().collect()
 }
 
 /// The pulls of the pods in the manifests, and of those in the cluster if they were asked for.

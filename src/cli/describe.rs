@@ -90,7 +90,9 @@ fn heading(page: &mut Page, status: &PullDiagnosisStatus) {
         "Node" => "; the fix is on the node",
         _ => "",
     };
-    let (style, remark) = if status.state != State::Failing.name() {
+    let (style, remark) = if status.is_waiting() {
+        (DOUBTFUL, "(waiting; nothing has failed)".to_owned())
+    } else if status.state != State::Failing.name() {
         (GOOD, format!("({})", status.state.to_lowercase()))
     } else if is(Confidence::Unknown) {
         (DOUBTFUL, String::new())

@@ -1,5 +1,6 @@
 //! `pulldoctor diagnose`: why pods fail to pull now, by the controller's diagnosis or by one made here.
 
+mod start_failures;
 mod stored;
 mod target;
 
@@ -17,10 +18,10 @@ use serde::Serialize;
 use self::stored::{ControllerStatus, Stored};
 use self::target::Target;
 use super::connection::{self, Connection, reason};
-use super::{describe, output, progress, registries};
+use super::{describe, long_pulls, output, progress, registries};
 use crate::api::{PullDiagnosisStatus, Workload};
-use crate::cluster::group::{self, Group, Member, ObjectKey};
-use crate::cluster::{Cluster, Failure, Pod, PodEvent, compose, visit};
+use crate::cluster::group::{self, Group, Member};
+use crate::cluster::{Cluster, Failure, ObjectKey, Pod, PodEvent, compose, visit};
 use crate::investigate::Investigator;
 
 const CONCURRENT_READS: usize = 16;
@@ -72,10 +73,15 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let target = options.target.as_ref();
     let scope = connection::scope(namespace);
     let pods = target::pods(&cluster, namespace, target).await?;
-    let groups = group(&cluster, failures(&cluster, namespace, &pods).await).await?;
+    let investigator = Investigator::for_command(options.registries.network()?, Some(cluster.clone()));
+    let mut failures = failures(&cluster, namespace, &pods).await;
+    // A pull that is under way is later than any error, so it comes last and takes that one's place.
+    let is_wanted = |uid: &str| target.is_none() || pods.iter().any(|pod| pod.event_uid() == uid);
+    failures.extend(long_pulls::find(&cluster, &investigator, namespace, is_wanted).await);
+    let groups =
+        group(&cluster, start_failures::without_sound_images(&cluster, &investigator, failures).await?).await?;
     let mut stored = if options.local { BTreeMap::new() } else { stored::read(&cluster.client, namespace).await };
 
-    let investigator = Investigator::for_command(options.registries.network()?, Some(cluster.clone()));
     let job = |(key, group): (ObjectKey, Group)| {
         let stored = stored.remove(&key);
         diagnose(&cluster, &investigator, key.namespace, group, stored)
@@ -83,12 +89,15 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let jobs = groups.into_iter().map(job).collect();
     let mut diagnoses: Vec<Diagnosis> =
         progress::run("Diagnosing", jobs).await.into_iter().collect::<Result<_, _>>()?;
-    // A PullDiagnosis outlives its pods, and is then all that is left to show.
-    let outlives_its_pods = |stored: &Stored| match target {
-        Some(target) => pods.is_empty() && target.is_subject_of(&stored.object),
-        None => stored.is_open() && stored.controller != ControllerStatus::Stopped,
+    // A PullDiagnosis outlives its pods, and the controller may see what this machine can't.
+    let is_worth_showing = |stored: &Stored| {
+        let is_current = stored.is_open() && stored.controller != ControllerStatus::Stopped;
+        match target {
+            Some(target) => (pods.is_empty() || is_current) && target.is_subject_of(&stored.object),
+            None => is_current,
+        }
     };
-    diagnoses.extend(stored.into_values().filter(outlives_its_pods).map(Stored::into_diagnosis));
+    diagnoses.extend(stored.into_values().filter(is_worth_showing).map(Stored::into_diagnosis));
     if let Some(target) = target
         && pods.is_empty()
         && diagnoses.is_empty()
@@ -127,7 +136,7 @@ async fn failures(cluster: &Cluster, namespace: Option<&str>, pods: &[Pod]) -> V
     let of_pod = |pod: &Pod| {
         let mut reported = reported.remove(pod.event_uid()).unwrap_or_default();
         reported.sort_by_key(|failure| std::cmp::Reverse(failure.failed_at));
-        pod.failures(&reported, None)
+        if pod.has_failed() { pod.start_failures().collect() } else { pod.failures(&reported, None) }
     };
     pods.iter().flat_map(of_pod).collect()
 }

@@ -10,7 +10,7 @@ use super::{describe, input, output};
 use crate::api::{Affected, PullDiagnosisStatus};
 use crate::cli::paste::{self, Finding};
 use crate::diagnose::diagnose;
-use crate::model::evidence::{Evidence, Subject, Trigger};
+use crate::model::evidence::{Evidence, Subject};
 
 const NOTHING_FOUND: &str = "No failed image pull was found in the input. Give it the error itself, or the output of \
                              kubectl describe pod or kubectl get events.";
@@ -56,10 +56,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 fn explain(finding: Finding) -> Explanation {
-    let Finding { image, symptom, missing_secrets, namespace, pods, containers } = finding;
+    let Finding { image, trigger, missing_secrets, namespace, pods, containers } = finding;
     // The text doesn't show who owns the pod, so the subject gets no namespace and no command guesses at a workload.
-    let subject = Subject { image: image.clone(), ..Subject::default() };
-    let evidence = Evidence { subject, trigger: Trigger::Failed(symptom), missing_secrets, ..Evidence::default() };
+    let subject = Subject { image: image.clone(), pod: pods.first().cloned(), ..Subject::default() };
+    let evidence = Evidence { subject, trigger, missing_secrets, ..Evidence::default() };
     let now = Timestamp::now();
     let mut status = diagnose(&evidence, now).0.to_status(now);
     status.affected = (!pods.is_empty()).then(|| Affected {

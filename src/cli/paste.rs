@@ -11,6 +11,7 @@ mod log;
 mod objects;
 #[cfg(test)]
 mod tests;
+mod without_error;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -19,6 +20,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::input;
+use crate::model::evidence::Trigger;
 use crate::model::symptom::Symptom;
 use crate::text::{self, pattern};
 
@@ -39,7 +41,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub image: Option<String>,
-    pub symptom: Symptom,
+    pub trigger: Trigger,
     /// Pull Secrets that kubelet could not read for the same pod. They may have nothing to do with the cause.
     pub missing_secrets: Vec<String>,
     /// `None` if unknown, or if the pods are of several namespaces.
@@ -72,7 +74,10 @@ pub fn findings(bytes: &[u8]) -> Result<Vec<Finding>, Error> {
     // Chat and ticket systems put no-break spaces for plain ones, and terminals put CR for a line's end.
     let text = input::decode(bytes).replace(['\u{a0}', '\u{202f}'], " ").replace("\r\n", "\n").replace('\r', "\n");
     let text = without_colours(&text);
-    let findings = collapse::findings(objects::mentions(&text).unwrap_or_else(|| mentions_in_lines(&text)));
+    let mut findings = collapse::findings(objects::mentions(&text).unwrap_or_else(|| mentions_in_lines(&text)));
+    if findings.is_empty() {
+        findings = without_error::findings(&text);
+    }
     // "No failure was found" would be a false all-clear for a screenshot or a compressed log.
     if findings.is_empty() && bytes.contains(&0) && text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(Error::NotText);

@@ -36,7 +36,8 @@ fn rank(verdict: &Verdict) -> u8 {
     match verdict.outcome {
         Outcome::Fails => 0,
         Outcome::MayBeOver => 1,
-        Outcome::Recovering { .. } | Outcome::Pulls => 2,
+        Outcome::Waiting => 2,
+        Outcome::Recovering { .. } | Outcome::Pulls => 3,
     }
 }
 

@@ -1,6 +1,7 @@
-//! One pod's failure to pull one image.
+//! One pod's trouble with one image: its pull fails or takes long, or it was pulled and won't start.
 
 mod detection;
+mod start;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
+use super::object_key::ObjectKey;
 use super::pod::{Pod, PodEvent, TEMPLATE_HASH};
 use crate::model::cause::Cause;
 use crate::model::credentials::Credentials;
@@ -27,13 +29,13 @@ pub struct Failure {
     /// The containers that wait for it. For a volume, those that mount it.
     pub containers: Vec<String>,
     pub always_pulls: bool,
-    pub symptom: Symptom,
-    /// [`Symptom::meaning`], worked out once.
+    pub trigger: Trigger,
+    /// [`Trigger::meaning`], worked out once.
     pub meaning: u64,
     /// When kubelet last tried and failed, if that is known. A back-off is no new try.
     pub failed_at: Option<Timestamp>,
     /// When those containers last ran before the failure, by the node's clock. Only a later run shows a pull.
-    last_ran_at: Option<Timestamp>,
+    pub last_ran_at: Option<Timestamp>,
 }
 
 /// What is kept of a failing pod.
@@ -49,6 +51,15 @@ pub struct PodFacts {
     pub service_account: String,
     pub secrets: Vec<String>,
     pub images: Vec<String>,
+}
+
+/// An image as one node has it, and as one namespace may read it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct InspectedImage {
+    namespace: String,
+    node: Option<String>,
+    image: String,
+    digest: Option<String>,
 }
 
 /// Why a pod no longer has a failure.
@@ -84,6 +95,15 @@ impl Pod {
 }
 
 impl PodFacts {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    /// Whether it is the same pod under the same owner, and so belongs to the same diagnoses.
+    pub fn is_same_member(&self, other: &PodFacts) -> bool {
+        self.event_uid == other.event_uid && self.controller == other.controller
+    }
+
     pub fn has_same_secrets_as(&self, other: &PodFacts) -> bool {
         self.secrets == other.secrets && self.service_account == other.service_account
     }
@@ -97,7 +117,34 @@ impl Failure {
 
     /// Whether only a back-off is known, without the error that led to it.
     pub fn lacks_error(&self) -> bool {
-        self.symptom.text.is_empty() && self.symptom.cause == Cause::Unknown
+        self.symptom().is_some_and(|symptom| symptom.text.is_empty() && symptom.cause == Cause::Unknown)
+    }
+
+    pub fn symptom(&self) -> Option<&Symptom> {
+        self.trigger.symptom()
+    }
+
+    pub fn is_taking_long(&self) -> bool {
+        matches!(self.trigger, Trigger::TakingLong(_))
+    }
+
+    pub fn is_a_crash(&self) -> bool {
+        matches!(&self.trigger, Trigger::WontStart(failure) if failure.is_a_crash())
+    }
+
+    /// `None` for a failure that is known to be about its image.
+    pub fn image_to_inspect(&self) -> Option<InspectedImage> {
+        let Trigger::WontStart(start) = &self.trigger else { return None };
+        start.needs_proof().then(|| InspectedImage {
+            namespace: self.pod.namespace.clone(),
+            node: self.pod.node.clone(),
+            image: self.image.clone(),
+            digest: start.digest.clone(),
+        })
+    }
+
+    pub fn with_trigger(&self, trigger: Trigger) -> Failure {
+        Failure { meaning: trigger.meaning(), trigger, ..self.clone() }
     }
 
     pub fn is_sandbox(&self) -> bool {
@@ -121,7 +168,7 @@ impl Failure {
         };
         Evidence {
             subject,
-            trigger: Trigger::Failed(self.symptom.clone()),
+            trigger: self.trigger.clone(),
             last_failed_at: self.failed_at,
             credentials: Some(credentials),
             node,
@@ -137,7 +184,7 @@ impl Failure {
             && symptom.sandbox == self.is_sandbox()
             && is_about(&symptom, &self.image);
         let failed_at = self.failed_at.max(event.last_timestamp);
-        is_ours.then(|| Failure { meaning: symptom.meaning(), symptom, failed_at, ..self.clone() })
+        is_ours.then(|| Failure { failed_at, ..self.with_trigger(Trigger::Failed(symptom)) })
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::failure::Failure;
+use super::object_key::ObjectKey;
 use super::owner::diagnosis_name;
 use crate::api::{Affected, PullDiagnosisSpec, Workload};
 use crate::model::cause::Category;
@@ -14,13 +15,6 @@ use crate::model::cause::Category;
 pub const MAX_LISTED: usize = 10;
 /// The pods of rarer errors in one group are counted, and not investigated.
 const MAX_ERROR_CLASSES: usize = 6;
-
-/// The namespace and name of a pod or a diagnosis.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ObjectKey {
-    pub namespace: String,
-    pub name: String,
-}
 
 /// A failure, with the workload that decides its group.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,12 +35,6 @@ pub struct Group {
 /// those whose error is known come first.
 #[derive(Clone)]
 pub struct ErrorClass(Vec<Arc<Failure>>);
-
-impl ObjectKey {
-    pub fn of(object: &impl kube::ResourceExt) -> Self {
-        ObjectKey { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
-    }
-}
 
 impl Member {
     pub fn diagnosis(&self) -> ObjectKey {
@@ -124,13 +112,15 @@ impl ErrorClass {
 
     /// A refusal's words change as kubelet catches up with a Secret, and it is still that Secret's failure.
     pub fn is_refused_like(&self, other: &ErrorClass) -> bool {
-        let is_refused = |class: &ErrorClass| class.first().symptom.cause.category() == Category::Auth;
+        let is_refused =
+            |class: &ErrorClass| class.first().symptom().is_some_and(|error| error.cause.category() == Category::Auth);
         is_refused(self) && is_refused(other) && self.first().pod.has_same_secrets_as(&other.first().pod)
     }
 }
 
 fn fail_alike(a: &Failure, b: &Failure) -> bool {
-    (a.meaning == b.meaning || a.lacks_error() || b.lacks_error()) && a.pod.has_same_secrets_as(&b.pod)
+    let may_be_alike = (a.lacks_error() && b.symptom().is_some()) || (b.lacks_error() && a.symptom().is_some());
+    (a.meaning == b.meaning || may_be_alike) && a.pod.has_same_secrets_as(&b.pod)
 }
 
 pub fn affected<'a>(failures: impl Iterator<Item = &'a Arc<Failure>> + Clone) -> Affected {

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use serde::{Deserialize, Deserializer};
 
+use super::object_key::ObjectKey;
 use crate::model::evidence::Use;
 use crate::model::symptom::Symptom;
 
@@ -86,6 +87,10 @@ pub struct Condition {
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
+    /// One of the runtime's names for the image of the last run.
+    pub image: String,
+    #[serde(rename = "imageID")]
+    pub image_id: String,
     pub state: State,
     pub last_state: State,
 }
@@ -110,6 +115,8 @@ pub struct Waiting {
 pub struct Run {
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
+    pub exit_code: i32,
+    pub message: String,
 }
 
 /// A core/v1 Event about a pod.
@@ -123,6 +130,13 @@ pub struct PodEvent {
     pub reason: String,
     pub message: String,
     pub last_timestamp: Option<Timestamp>,
+    pub source: EventSource,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct EventSource {
+    pub host: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -185,10 +199,14 @@ impl Spec {
 }
 
 impl ContainerStatus {
+    /// The present run and the one before, as far as they exist.
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        [&self.state.running, &self.state.terminated, &self.last_state.terminated].into_iter().flatten()
+    }
+
     /// The latest time at which the container started or ended. One that could not start has only an end.
     pub fn last_ran_at(&self) -> Option<Timestamp> {
-        let runs = [&self.state.running, &self.state.terminated, &self.last_state.terminated].into_iter().flatten();
-        runs.flat_map(|run| [run.started_at, run.finished_at]).flatten().max()
+        self.runs().flat_map(|run| [run.started_at, run.finished_at]).flatten().max()
     }
 }
 
@@ -204,6 +222,11 @@ impl Pod {
         self.metadata.deletion_timestamp.is_some() || matches!(&*self.status.phase, "Succeeded" | "Failed")
     }
 
+    /// Whether it has ended badly, and nobody has deleted it.
+    pub fn has_failed(&self) -> bool {
+        self.status.phase == "Failed" && self.metadata.deletion_timestamp.is_none()
+    }
+
     pub fn states(&self) -> impl Iterator<Item = &ContainerStatus> {
         let status = &self.status;
         status
@@ -215,6 +238,22 @@ impl Pod {
 }
 
 impl PodEvent {
+    pub fn pod(&self) -> ObjectKey {
+        let namespace = self.metadata.namespace.clone().unwrap_or_default();
+        ObjectKey { namespace, name: self.involved_object.name.clone() }
+    }
+
+    /// The image that a `Pulling` event names.
+    pub fn pulling_image(&self) -> Option<&str> {
+        self.message.split_once("Pulling image \"")?.1.strip_suffix('"')
+    }
+
+    /// The image that a `Pulled` event names, and how long the runtime took for it, without the time in the queue.
+    pub fn finished_pull(&self) -> Option<(&str, SignedDuration)> {
+        let (image, rest) = self.message.split_once("Successfully pulled image \"")?.1.split_once("\" in ")?;
+        Some((image, rest.split(' ').next()?.parse().ok()?))
+    }
+
     pub fn symptom(&self) -> Option<Symptom> {
         Symptom::from_event(&self.reason, &self.message)
     }
@@ -241,6 +280,7 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         namespace: Option<String>,
         uid: Option<String>,
         resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
         deletion_timestamp: Option<Time>,
         owner_references: Option<Vec<OwnerReference>>,
         labels: Option<Labels>,
@@ -263,6 +303,7 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         namespace: lean.namespace,
         uid: lean.uid,
         resource_version: lean.resource_version,
+        creation_timestamp: lean.creation_timestamp,
         deletion_timestamp: lean.deletion_timestamp,
         owner_references: lean.owner_references,
         labels: lean.labels.and_then(|labels| only(TEMPLATE_HASH, labels.template_hash)),

@@ -286,6 +286,21 @@ impl Cluster {
         self.nodes.get(name.to_owned(), |node, _| matches!(node, Ok(Some(_))), read).await
     }
 
+    /// Whether the node's kubelet is alive. One whose Node may not be read is taken to be.
+    pub async fn is_node_ready(&self, name: &str) -> Result<bool, Error> {
+        if !text::is_object_name(name) {
+            return Ok(false);
+        }
+        match with_deadline(Api::<core::Node>::all(self.client.clone()).get_opt(name)).await {
+            Ok(node) => {
+                let mut conditions = node.into_iter().filter_map(|node| node.status?.conditions).flatten();
+                Ok(conditions.any(|found| found.type_ == "Ready" && found.status == "True"))
+            }
+            Err(error) if is_final(&error) => Ok(true),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// The Service that has this NodePort, as `namespace` may learn of it.
     pub async fn node_port(&self, namespace: &str, port: u16) -> Result<Option<NodePortService>, Error> {
         let mut found = None;

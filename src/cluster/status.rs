@@ -11,7 +11,7 @@ use crate::model::verdict::{Health, Outcome, Recovery, Verdict};
 use crate::text;
 
 vocabulary! {
-    State { Failing, Recovering, Resolved }
+    State { Failing, Waiting, Recovering, Resolved }
 }
 
 vocabulary! {
@@ -42,10 +42,18 @@ const HEALTH: [&str; 5] = ["ReferenceValid", "RegistryReachable", "Authorized", 
 impl Verdict {
     /// All of a status but its pods and times.
     pub fn to_status(&self, now: Timestamp) -> PullDiagnosisStatus {
-        let state = if self.outcome.passes() { State::Recovering } else { State::Failing };
+        let state = match self.outcome {
+            Outcome::Fails | Outcome::MayBeOver => State::Failing,
+            Outcome::Waiting => State::Waiting,
+            Outcome::Recovering { .. } | Outcome::Pulls => State::Recovering,
+        };
         let cause = self.cause.name();
         let needs_action = self.outcome == Outcome::Fails && self.retry == Retry::WontHelp;
-        let action = if needs_action { "Retrying won't help." } else { "Kubelet's retries may end the failure." };
+        let action = match state {
+            _ if needs_action => "Retrying won't help.",
+            State::Waiting => "Nothing has failed.",
+            _ => "Kubelet's retries may end the failure.",
+        };
         let reason = if self.outcome == Outcome::MayBeOver { MAY_BE_OVER } else { cause };
         let mut conditions = vec![
             condition(DIAGNOSED, Some(self.cause != Cause::Unknown), cause, &self.summary, now),
@@ -78,6 +86,7 @@ impl Verdict {
         let outcome = match status.state.parse().ok()? {
             State::Failing if status.condition(ACTION_REQUIRED)?.reason == MAY_BE_OVER => Outcome::MayBeOver,
             State::Failing => Outcome::Fails,
+            State::Waiting => Outcome::Waiting,
             State::Recovering => Outcome::Recovering { since: now },
             State::Resolved => return None,
         };
@@ -93,7 +102,8 @@ impl Verdict {
             endpoint: status.endpoint.clone(),
             reproduced_from: status.reproduced_from.as_deref().map(str::parse).transpose().ok()?,
             outcome,
-            recovery: (outcome != Outcome::Fails).then_some(Recovery { since: now, failure_summary: None }),
+            recovery: (!matches!(outcome, Outcome::Fails | Outcome::Waiting))
+                .then_some(Recovery { since: now, failure_summary: None }),
             fixes: status.fixes.iter().map(read_fix).collect(),
             runtime_error: status.runtime_error.clone(),
             credentials: status.credentials.iter().map(read_credential).collect::<Option<_>>()?,
@@ -174,6 +184,10 @@ impl PullDiagnosisStatus {
         Some(resolved.reason.parse().unwrap_or(Ending::PodsGone))
     }
 
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.state == State::Waiting.name()
+    }
+
     pub(crate) fn pod_count(&self) -> i32 {
         self.affected.as_ref().map_or(0, |affected| affected.pod_count)
     }
@@ -252,6 +266,12 @@ impl PullDiagnosisStatus {
     pub(crate) fn is_about(&self, text: &str) -> bool {
         let stored = self.runtime_error.as_deref().unwrap_or_default();
         stored == text || Symptom::parse(stored).meaning() == Symptom::parse(text).meaning()
+    }
+
+    /// Whether its cause is one that a pull can end in.
+    pub(crate) fn may_be_about_a_back_off(&self) -> bool {
+        let long_pulls = [Cause::PullStalled, Cause::PullQueued];
+        !self.is_waiting() && long_pulls.iter().all(|cause| cause.name() != self.cause)
     }
 
     /// Whether the two differ only in times, resolved addresses and a registry's own words.

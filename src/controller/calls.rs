@@ -10,8 +10,9 @@ use super::state::POLL;
 use super::state::messages::{Call, Reply};
 use super::{Context, store};
 use crate::api::Workload;
-use crate::cluster::group::ObjectKey;
-use crate::cluster::{Failure, ImageUse, Pod, PodFacts, error_message, with_deadline};
+use crate::cluster::{Failure, ImageUse, ObjectKey, Pod, PodFacts, error_message, with_deadline};
+use crate::model::cause::Cause;
+use crate::model::evidence::{AgentStatus, Evidence};
 use crate::support::sync;
 use crate::text;
 
@@ -20,11 +21,7 @@ pub async fn perform(context: &Context, diagnosis: &ObjectKey, call: Call) -> Re
     let cluster = &context.cluster;
     let namespace = &diagnosis.namespace;
     match call {
-        Call::ReadEvidence(failure) => {
-            let _queued = context.metrics.queued("inquiries", 1);
-            let read = || Box::pin(cluster.evidence(&failure));
-            Reply::Evidence(until_read(context, &failure.pod, "can't gather evidence", read).await.into())
-        }
+        Call::ReadEvidence(failure) => Reply::Evidence(read_evidence(context, &failure).await.into()),
         Call::ReadSecrets { failure, with_account } => Box::pin(read_secrets(context, &failure, with_account)).await,
         Call::ReadImageUse { workload, image, containers } => {
             let _permits = context.reads.acquire(namespace).await;
@@ -46,14 +43,47 @@ pub async fn perform(context: &Context, diagnosis: &ObjectKey, call: Call) -> Re
 
 /// A failed read is not repeated: kubelet will send another event.
 pub async fn read_pod(context: &Context, pod: &ObjectKey) -> Option<Box<Pod>> {
+    get_pod(context, pod).await.inspect_err(|_| context.metrics.error("read")).ok()?
+}
+
+/// Kubelet sends no event while it pulls, so this read is repeated until it works.
+pub async fn read_pulling_pod(context: &Context, pod: &ObjectKey) -> Option<Box<Pod>> {
+    until_read(context, pod, "can't read the pod", || get_pod(context, pod)).await
+}
+
+async fn get_pod(context: &Context, pod: &ObjectKey) -> Result<Option<Box<Pod>>, Arc<kube::Error>> {
     // Whoever wrote the event chose this name.
     if !text::is_object_name(&pod.name) {
-        return None;
+        return Ok(None);
     }
     let _queued = context.metrics.queued("pods", 1);
     let _permits = context.reads.acquire(&pod.namespace).await;
     let pods = Api::<Pod>::namespaced(context.cluster.client.clone(), &pod.namespace);
-    with_deadline(pods.get_opt(&pod.name)).await.inspect_err(|_| context.metrics.error("read")).ok()?.map(Box::new)
+    Ok(with_deadline(pods.get_opt(&pod.name)).await?.map(Box::new))
+}
+
+pub async fn is_node_ready(context: &Context, name: &str) -> bool {
+    let node = ObjectKey { namespace: String::new(), name: name.to_owned() };
+    let read = || async {
+        let _permits = context.reads.acquire(&node.namespace).await;
+        context.cluster.is_node_ready(name).await
+    };
+    until_read(context, &node, "can't read the node", read).await
+}
+
+pub async fn is_image_at_fault(context: &Context, failure: &Failure) -> bool {
+    let mut evidence = read_evidence(context, failure).await;
+    let node = context.agents.as_ref().zip(failure.pod.node.as_ref());
+    if node.is_some_and(|(agents, node)| agents.is_connected(node)) {
+        evidence.agent = AgentStatus::Ready;
+    }
+    Box::pin(context.investigator.investigate(&mut evidence)).await.cause != Cause::Unknown
+}
+
+async fn read_evidence(context: &Context, failure: &Failure) -> Evidence {
+    let _queued = context.metrics.queued("inquiries", 1);
+    let read = || Box::pin(context.cluster.evidence(failure));
+    until_read(context, &failure.pod.key(), "can't gather evidence", read).await
 }
 
 pub async fn read_workload(context: &Context, pod: &PodFacts) -> Option<Workload> {
@@ -62,7 +92,7 @@ pub async fn read_workload(context: &Context, pod: &PodFacts) -> Option<Workload
         let _permits = context.reads.acquire(&pod.namespace).await;
         context.cluster.workload(pod).await
     };
-    until_read(context, pod, "can't read the pod's owner", read).await
+    until_read(context, &pod.key(), "can't read the pod's owner", read).await
 }
 
 async fn read_secrets(context: &Context, failure: &Failure, with_account: bool) -> Reply {
@@ -74,7 +104,7 @@ async fn read_secrets(context: &Context, failure: &Failure, with_account: bool) 
     Reply::Secrets { credentials, account }
 }
 
-async fn until_read<T, F>(context: &Context, pod: &PodFacts, problem: &str, read: impl Fn() -> F) -> T
+async fn until_read<T, F>(context: &Context, object: &ObjectKey, problem: &str, read: impl Fn() -> F) -> T
 where
     F: Future<Output = Result<T, Arc<kube::Error>>>,
 {
@@ -82,7 +112,9 @@ where
     loop {
         match read().await {
             Ok(value) => return value,
-            Err(error) => warn!(namespace = pod.namespace, pod = pod.name, "{problem}: {}", error_message(&error)),
+            Err(error) => {
+                warn!(namespace = object.namespace, name = object.name, "{problem}: {}", error_message(&error))
+            }
         }
         context.metrics.error("read");
         sleep(backoff.next().unwrap_or_default()).await;

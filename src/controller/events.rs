@@ -20,9 +20,8 @@ use tracing::warn;
 
 use super::state::messages::Announcement;
 use super::{Context, store};
-use crate::cluster::group::ObjectKey;
-use crate::cluster::{Failure, error_message, status, with_deadline};
-use crate::model::verdict::Verdict;
+use crate::cluster::{Failure, ObjectKey, error_message, status, with_deadline};
+use crate::model::verdict::{Outcome, Verdict};
 use crate::support::sync::{self, FairLimit};
 use crate::text;
 
@@ -57,6 +56,8 @@ impl Pacer {
 struct WantedEvent {
     failure: Arc<Failure>,
     message: Arc<str>,
+    /// `Warning` or `Normal`.
+    kind: &'static str,
     /// Whether the diagnosis lists the pod, whose event is then sent first and kept alive.
     is_listed: bool,
 }
@@ -82,6 +83,7 @@ impl EventWriter {
             wanted.extend(class.failures().iter().map(|failure| WantedEvent {
                 failure: failure.clone(),
                 message: message.clone(),
+                kind: if verdict.outcome == Outcome::Waiting { "Normal" } else { "Warning" },
                 is_listed: announcement.listed_pods.contains(&failure.pod.name),
             }));
         }
@@ -164,7 +166,7 @@ async fn write(context: &Context, wanted: &WantedEvent) -> kube::Result<()> {
             uid: Some(pod.event_uid.clone()),
             ..ObjectReference::default()
         },
-        type_: Some("Warning".to_owned()),
+        type_: Some(wanted.kind.to_owned()),
         reason: Some(REASON.to_owned()),
         message: Some(wanted.message.to_string()),
         source: Some(EventSource { component: Some("pulldoctor".to_owned()), host: None }),
@@ -182,7 +184,7 @@ async fn write(context: &Context, wanted: &WantedEvent) -> kube::Result<()> {
     let is_fresh =
         present.last_timestamp.is_some_and(|at| now.0.as_second() - at.0.as_second() < RENEW_AFTER.as_secs() as i64);
     if !is_fresh || !says_the_same(present.message.as_deref().unwrap_or_default(), &wanted.message) {
-        let patch = json!({"message": event.message, "lastTimestamp": now});
+        let patch = json!({"type": event.type_, "message": event.message, "lastTimestamp": now});
         with_deadline(events.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
     }
     Ok(())

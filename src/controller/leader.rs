@@ -18,7 +18,7 @@ use super::metrics::DiagnosisMetrics;
 use super::state::messages::{Action, CallId, Input};
 use super::state::{Decision, State};
 use super::{Context, calls, watches};
-use crate::cluster::group::ObjectKey;
+use crate::cluster::ObjectKey;
 
 /// How far the watches may get ahead, and how many inputs one decision takes in.
 const MAX_BATCH: usize = 64;
@@ -52,7 +52,8 @@ impl Leader {
     async fn run(mut self, mut state: State, mut watched: mpsc::Receiver<Input>) {
         let mut inputs = Vec::new();
         loop {
-            let Decision { actions, wake_at } = state.decide(Timestamp::now());
+            let Decision { actions, wake_at, open_pulls } = state.decide(Timestamp::now());
+            self.context.metrics.open_pulls.set(open_pulls as i64);
             for action in actions {
                 self.act(action);
             }
@@ -76,6 +77,21 @@ impl Leader {
         match action {
             Action::ReadPod(pod) => {
                 self.spawn(move || async move { Input::PodRead(pod.clone(), calls::read_pod(&context, &pod).await) });
+            }
+            Action::ReadPullingPod { uid, pod } => {
+                self.spawn(move || async move {
+                    Input::PullingPodRead { uid, pod: calls::read_pulling_pod(&context, &pod).await }
+                });
+            }
+            Action::ReadNode(name) => {
+                self.spawn(move || async move {
+                    Input::NodeRead { is_ready: calls::is_node_ready(&context, &name).await, name }
+                });
+            }
+            Action::Inspect(image, failure) => {
+                self.spawn(move || async move {
+                    Input::Inspected { image, is_at_fault: calls::is_image_at_fault(&context, &failure).await }
+                });
             }
             Action::ReadWorkload { owner_uid, pod } => {
                 self.spawn(move || async move {
@@ -115,6 +131,7 @@ impl Leader {
                 warn!(namespace = pod.namespace, pod = pod.name, "no diagnosis: the namespace has as many as it may");
                 context.metrics.dropped("namespace_limit");
             }
+            Action::PullFinished { registry, took } => context.metrics.pull_finished(registry, took),
             Action::EventDropped => context.metrics.dropped("event_backlog"),
             Action::Panicked(ObjectKey { namespace, name }) => {
                 error!(namespace, name, "a diagnosis failed, and will be started again");

@@ -1,6 +1,6 @@
 //! Prometheus metrics. A diagnosis's series are made at each scrape, so they go when it does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +24,10 @@ const QUEUES: [&str; 4] = ["owners", "pods", "inquiries", "events"];
 const OPERATIONS: [&str; 8] =
     ["watch", "read", "write_diagnosis", "write_event", "lease", "serve_agents", "task", "metrics"];
 const DROPS: [&str; 2] = ["namespace_limit", "event_backlog"];
+/// Tenants choose the registries' names. Pulls from any further one are counted together.
+const MAX_REGISTRIES: usize = 100;
+const OTHER_REGISTRIES: &str = "other";
+const PULL_SECONDS: [f64; 10] = [0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0];
 
 type Label = [(&'static str, &'static str); 1];
 type Labels = Vec<(&'static str, String)>;
@@ -31,6 +35,9 @@ type Labels = Vec<(&'static str, String)>;
 pub struct Metrics {
     registry: Registry,
     pub leader: Gauge,
+    pub open_pulls: Gauge,
+    pulls: Family<Labels, Histogram>,
+    registries: Mutex<HashSet<String>>,
     queues: Family<Label, Gauge>,
     errors: Family<Label, Counter>,
     dropped: Family<Label, Counter>,
@@ -66,6 +73,9 @@ impl Metrics {
         let mut metrics = Metrics {
             registry: Registry::default(),
             leader: Gauge::default(),
+            open_pulls: Gauge::default(),
+            pulls: Family::new_with_constructor(|| Histogram::new(PULL_SECONDS)),
+            registries: Mutex::default(),
             queues: Family::default(),
             errors: Family::default(),
             dropped: Family::default(),
@@ -73,7 +83,10 @@ impl Metrics {
             writes: durations(),
             collector: Arc::new(DiagnosisCollector { agents, ..DiagnosisCollector::default() }),
         };
-        let Metrics { registry, leader, queues, errors, dropped, probes, writes, collector } = &mut metrics;
+        let Metrics { registry, leader, open_pulls, pulls, queues, errors, dropped, probes, writes, collector, .. } =
+            &mut metrics;
+        registry.register("pulldoctor_pulls_in_progress", "Pulls that have begun and not ended", open_pulls.clone());
+        registry.register("pulldoctor_pull_duration_seconds", "Time that a runtime took to pull", pulls.clone());
         registry.register("pulldoctor_leader", "Whether this replica leads", leader.clone());
         registry.register("pulldoctor_queue_depth", "Work that waits or is under way", queues.clone());
         registry.register("pulldoctor_errors", "Failures of the controller's own work", errors.clone());
@@ -107,6 +120,15 @@ impl Metrics {
     pub fn probed(&self, from: &Position, took: Duration) {
         let position = if matches!(from, Position::Node(_)) { "Node" } else { "Cluster" };
         self.probes.get_or_create(&[("position", position)]).observe(took.as_secs_f64());
+    }
+
+    pub fn pull_finished(&self, registry: String, took: Duration) {
+        let mut registries = self.registries.lock();
+        if registries.len() < MAX_REGISTRIES {
+            registries.insert(registry.clone());
+        }
+        let registry = if registries.contains(&registry) { &registry } else { OTHER_REGISTRIES };
+        self.pulls.get_or_create(&labels([("registry", registry)])).observe(took.as_secs_f64());
     }
 
     pub async fn timed_write<T>(&self, resource: &'static str, write: impl Future<Output = T>) -> T {
@@ -177,7 +199,7 @@ impl DiagnosisMetrics {
             .iter()
             .map(|found| labels([("condition", &*found.type_), ("status", &found.status)]))
             .collect();
-        series.failing_pods = affected.pod_count.unsigned_abs().into();
+        series.failing_pods = if status.is_waiting() { 0 } else { affected.pod_count.unsigned_abs().into() };
         series.pod_failures += new_failures;
     }
 }

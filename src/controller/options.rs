@@ -39,6 +39,9 @@ pub struct Options {
     #[arg(long)]
     pub name_other_namespaces: bool,
 
+    /// How long a pull may take before it is diagnosed
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = flags::interval)]
+    slow_pull_after: Duration,
     /// How long a resolved diagnosis is kept
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = flags::duration)]
     pub retention: Duration,
@@ -99,6 +102,7 @@ impl Options {
 
     pub(super) fn settings(&self) -> Settings {
         Settings {
+            slow_pull_after: self.slow_pull_after,
             recheck_interval: self.recheck_interval,
             pods_gone_after: self.pods_gone_after,
             retention: self.retention,

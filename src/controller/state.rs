@@ -1,15 +1,18 @@
 //! What the controller does, as a pure function of what it has seen and the time. Nothing here does I/O.
 //!
 //! ```text
-//! Input -> tracker -> diagnoses -> diagnosis -+- investigation, one for each error class -> answers, nodes
-//!                                             +- resolution, once no pod fails
-//!                                             '- stored, the object                              -> Action
+//! Input -> tracker -+----------------+-> members -> diagnoses -> diagnosis -+- investigation -> answers, nodes
+//!                   +- long_pulls ---+                                      +- resolution
+//!                   '- inspections --'                                      '- stored                  -> Action
 //! ```
 
 mod answers;
 mod diagnoses;
 mod diagnosis;
+mod inspections;
 mod investigation;
+mod long_pulls;
+mod members;
 pub mod messages;
 mod nodes;
 mod resolution;
@@ -25,16 +28,20 @@ use kube::runtime::watcher::Event;
 
 pub use self::answers::MAX_SHARED_FAILURE_AGE;
 use self::diagnoses::Diagnoses;
+use self::members::Change;
 use self::messages::{Action, Input, WatchScope};
 use self::resolution::Sighting;
 pub use self::step::{POLL, Settings};
-use self::tracker::{Change, Tracker};
+use self::tracker::Tracker;
+use crate::cluster::pulls::ENDINGS;
 use crate::cluster::{Pod, PodEvent};
+use crate::model::reference::Reference;
 
-/// Field selectors have no "or", so each reason takes a watch.
-pub const EVENT_REASONS: [&str; 2] = ["Failed", "FailedCreatePodSandBox"];
 /// How long after the pod list the diagnoses wait for events and owners that are slow to come.
 const SYNC_GRACE: Duration = Duration::from_secs(5);
+/// What is found of one pull changes the diagnoses of those behind it, and that in turn its own. No diagnosis is
+/// left waiting by this limit, since one with pods decides in every [`POLL`].
+const ROUNDS: usize = 3;
 
 pub struct State {
     tracker: Tracker,
@@ -54,12 +61,13 @@ pub struct Decision {
     pub actions: Vec<Action>,
     /// When to decide again if no input comes.
     pub wake_at: Option<Timestamp>,
+    pub open_pulls: usize,
 }
 
 impl State {
     pub fn new(settings: Settings, scopes: Vec<WatchScope>) -> Self {
         State {
-            tracker: Tracker::default(),
+            tracker: Tracker::new(settings.slow_pull_after),
             diagnoses: Diagnoses::new(settings),
             unsynced: scopes.into_iter().map(|scope| (scope, FirstLists::default())).collect(),
             actions: Vec::new(),
@@ -74,19 +82,34 @@ impl State {
             Input::PodEvent(scope, event) => self.on_pod_event(&scope, *event, now),
             Input::Agents(connected) => self.diagnoses.on_agents(connected),
             Input::PodRead(key, pod) => self.tracker.on_pod_read(&key, pod, now),
-            Input::WorkloadRead { owner_uid, workload } => self.tracker.on_workload(&owner_uid, workload),
+            Input::PullingPodRead { uid, pod } => self.tracker.long_pulls.on_pod_read(&uid, pod.as_deref(), now),
+            Input::NodeRead { name, is_ready } => self.tracker.long_pulls.on_node_read(&name, is_ready, now),
+            Input::Inspected { image, is_at_fault } => self.tracker.on_inspected(image, is_at_fault, now),
+            Input::WorkloadRead { owner_uid, workload } => self.tracker.members.on_workload(&owner_uid, workload),
             Input::Reply(id, reply) => self.diagnoses.on_reply(id, reply, now),
         }
         self.apply_changes(now);
     }
 
     pub fn decide(&mut self, now: Timestamp) -> Decision {
+        self.tracker.run_timers(now);
+        self.apply_changes(now);
         let grace_end = self.finish_syncs(now);
-        let unsynced = &self.unsynced;
-        let is_synced = |key: &_| !unsynced.keys().any(|scope| scope.contains(key));
-        let next_timer = self.diagnoses.decide(is_synced, now, &mut self.actions);
-        let wake_at = grace_end.into_iter().chain(next_timer).min();
-        Decision { actions: std::mem::take(&mut self.actions), wake_at }
+        let mut next_timer = None;
+        for _ in 0..ROUNDS {
+            let is_synced = |key: &_| !self.unsynced.keys().any(|scope| scope.contains(key));
+            next_timer = self.diagnoses.decide(is_synced, now, &mut self.actions);
+            for (uid, progress) in self.diagnoses.take_progress() {
+                self.tracker.long_pulls.set_progress(&uid, progress);
+            }
+            self.apply_changes(now);
+        }
+        let wake_at = [grace_end, next_timer, self.tracker.next_timer()].into_iter().flatten().min();
+        Decision {
+            actions: std::mem::take(&mut self.actions),
+            wake_at,
+            open_pulls: self.tracker.long_pulls.open_pulls(),
+        }
     }
 
     fn on_pod(&mut self, scope: &WatchScope, event: Event<Pod>, now: Timestamp) {
@@ -96,16 +119,16 @@ impl State {
                 if let Some(lists) = self.unsynced.get_mut(scope) {
                     lists.pods_listed_at = Some(now);
                 }
-                return self.tracker.on_list_end(scope);
+                return self.tracker.on_list_end(scope, now);
             }
             Event::InitApply(pod) => (pod, Sighting::Listed),
             Event::Apply(pod) => (pod, Sighting::Changed),
             Event::Delete(pod) => (pod, Sighting::Deleted),
         };
         match sighting {
-            Sighting::Listed => self.tracker.on_pod(&pod, None),
-            Sighting::Changed => self.tracker.on_pod(&pod, Some(now)),
-            Sighting::Deleted => self.tracker.on_pod_deleted(&pod),
+            Sighting::Listed => self.tracker.on_pod(&pod, false, now),
+            Sighting::Changed => self.tracker.on_pod(&pod, true, now),
+            Sighting::Deleted => self.tracker.on_pod_deleted(&pod, now),
         }
         self.apply_changes(now);
         self.diagnoses.on_pod(&pod, sighting, now);
@@ -113,7 +136,14 @@ impl State {
 
     fn on_pod_event(&mut self, scope: &WatchScope, event: Event<PodEvent>, now: Timestamp) {
         match event {
-            Event::Apply(event) => self.tracker.on_new_event(event, now),
+            Event::Apply(event) => {
+                if let Some((image, took)) = event.finished_pull()
+                    && let Ok(image) = Reference::parse(image)
+                {
+                    self.actions.push(Action::PullFinished { registry: image.host, took: took.unsigned_abs() });
+                }
+                self.tracker.on_new_event(event, now);
+            }
             Event::InitApply(event) => {
                 self.tracker.on_old_event(event, |pod| self.diagnoses.lists_as_failing(pod), now)
             }
@@ -140,7 +170,7 @@ impl State {
     fn finish_syncs(&mut self, now: Timestamp) -> Option<Timestamp> {
         let grace_end = |lists: &FirstLists| Some(step::after(lists.pods_listed_at?, SYNC_GRACE));
         self.unsynced.retain(|scope, lists| {
-            let is_complete = lists.event_lists >= EVENT_REASONS.len() && !self.tracker.is_reading();
+            let is_complete = lists.event_lists > ENDINGS.len() && !self.tracker.is_reading();
             let is_synced = grace_end(lists).is_some_and(|end| is_complete || end <= now);
             if is_synced {
                 self.diagnoses.wake_all_in(scope);

@@ -7,8 +7,7 @@ use tracing::{info, warn};
 use super::Context;
 use super::state::messages::{Write, WriteResult};
 use crate::api::{PullDiagnosis, PullDiagnosisStatus};
-use crate::cluster::group::ObjectKey;
-use crate::cluster::{LEASE_ANNOTATION, error_message, with_deadline};
+use crate::cluster::{LEASE_ANNOTATION, ObjectKey, error_message, with_deadline};
 use crate::text;
 
 pub async fn write(context: &Context, key: &ObjectKey, write: Write) -> WriteResult {

@@ -1,12 +1,14 @@
 //! The controller's decisions and the real rules, played against a model of a cluster on a simulated clock.
 
 mod api_server;
+mod downloads;
 mod histories;
 mod invariants;
 mod kubelet;
 mod replies;
 mod scenarios;
 mod simulation;
+mod without_error;
 mod world;
 
 use std::time::Duration;

@@ -16,10 +16,10 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::Context;
-use super::state::EVENT_REASONS;
 use super::state::messages::{Input, WatchScope};
 use crate::agent::Agents;
 use crate::api::{PullDiagnosis, PullDiagnosisSpec};
+use crate::cluster::pulls::{ENDINGS, PULLING};
 use crate::cluster::{LEASE_ANNOTATION, PAGE_SIZE, Pod, PodEvent, error_message};
 use crate::support::sync;
 
@@ -49,10 +49,12 @@ async fn watch_scope(context: &Context, scope: WatchScope, inputs: &Sender<Input
     let mut pods = watch::<Pod>(context, &scope, selector(&[]));
     let by_reason =
         |reason| watch::<PodEvent>(context, &scope, selector(&[format!("involvedObject.kind=Pod,reason={reason}")]));
-    let mut events = stream::select_all(EVENT_REASONS.map(by_reason));
+    let mut endings = stream::select_all(ENDINGS.map(by_reason));
+    let mut beginnings = by_reason(PULLING);
 
     let mut has_diagnoses = false;
     let mut has_pods = false;
+    let mut ending_lists = 0;
     loop {
         let input = tokio::select! {
             Some(change) = diagnoses.next() => {
@@ -63,7 +65,13 @@ async fn watch_scope(context: &Context, scope: WatchScope, inputs: &Sender<Input
                 has_pods |= matches!(change, Event::InitDone);
                 Input::Pod(scope.clone(), change.into())
             }
-            Some(change) = events.next(), if has_pods => Input::PodEvent(scope.clone(), change.into()),
+            Some(change) = endings.next(), if has_pods => {
+                ending_lists += usize::from(matches!(change, Event::InitDone));
+                Input::PodEvent(scope.clone(), change.into())
+            }
+            Some(change) = beginnings.next(), if ending_lists >= ENDINGS.len() => {
+                Input::PodEvent(scope.clone(), change.into())
+            }
         };
         if inputs.send(input).await.is_err() {
             return;

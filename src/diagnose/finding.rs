@@ -3,18 +3,21 @@
 mod auth;
 mod credential;
 mod remark;
+mod without_error;
 
 use jiff::Timestamp;
 
 pub use self::auth::{AuthFinding, AuthRemark, Refusal, UnlistedSecret, WhyUnlisted};
 pub use self::credential::{CredentialDetail, CredentialFinding};
 pub use self::remark::{ImageRemark, NodeRemark, PodRemark, Remark, ReplayRemark};
+pub use self::without_error::{LongPullFinding, StartFinding};
 use super::pull::Pull;
 use super::replay::ReplayResult;
 use super::reproduction::Reproduction;
 use crate::model::cause::{Cause, FixIn, Retry};
 use crate::model::credentials::Source;
 use crate::model::evidence::Position;
+use crate::model::long_pull::LongPull;
 use crate::model::node_report::ConfigFinding;
 use crate::model::reference::{Invalid, Reference};
 use crate::model::replay::Fault;
@@ -65,6 +68,8 @@ pub enum Reason<'a> {
         seconds_ahead: i64,
     },
     Prediction(&'a Reference, Prediction<'a>),
+    LongPull(&'a LongPull, LongPullFinding<'a>),
+    Start(StartFinding<'a>),
     /// Nobody has reproduced the error, and this replay gets past it.
     OldError {
         passing: ReplayResult<'a>,

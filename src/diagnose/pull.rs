@@ -10,6 +10,7 @@ use crate::model::credentials::{Contents, DecodeError, Login, PullSecret};
 use crate::model::evidence::{Answer, Evidence, Position, Question, Replay, ReplayRequest, Trigger, Unlisted, Use};
 use crate::model::reference::Reference;
 use crate::model::replay::{Depth, Offered, Plan};
+use crate::model::runtime::Runtime;
 use crate::model::symptom::Symptom;
 use crate::model::verdict::{Scope, Verdict};
 
@@ -103,7 +104,7 @@ impl<'a> Pull<'a> {
     pub fn is_prediction(&self) -> bool {
         match self.evidence.trigger {
             Trigger::NotTried => true,
-            Trigger::Failed(_) => false,
+            Trigger::Failed(_) | Trigger::TakingLong(_) | Trigger::WontStart(_) => false,
         }
     }
 
@@ -127,6 +128,10 @@ impl<'a> Pull<'a> {
     /// Whether an image is being checked by itself, with no pod and so no Secrets.
     pub fn is_bare_image(&self) -> bool {
         self.is_prediction() && self.evidence.subject.service_account.is_none()
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        Runtime::parse(self.evidence.node.as_ref().map_or("", |node| &node.runtime))
     }
 
     pub fn is_sandbox(&self) -> bool {

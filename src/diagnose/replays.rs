@@ -7,7 +7,7 @@ use super::reproduction::Reproduction;
 use crate::model::cause::{Cause, ReplayNeed, Stage};
 use crate::model::evidence::{AgentStatus, Position, Purpose};
 use crate::model::reference::Reference;
-use crate::model::replay::{Depth, FaultKind};
+use crate::model::replay::{Depth, FaultKind, Plan};
 use crate::model::symptom::Symptom;
 
 #[derive(Clone, Default)]
@@ -60,6 +60,25 @@ impl<'a> Replays<'a> {
         }
         [self.node, self.here].into_iter().flatten().find_map(|result| Reproduction::find(pull, result))
     }
+}
+
+/// The failing node's own replay, for a pull without an error.
+pub fn on_own_node<'a>(pull: &Pull<'a>, purpose: Purpose, plan: &Plan) -> Option<ReplayResult<'a>> {
+    let (AgentStatus::Ready, Some(node)) = (&pull.evidence.agent, &pull.evidence.node) else { return None };
+    ReplayResult::ask(pull, Role::FailingNode, Position::Node(node.name.clone()), purpose, plan.clone())
+}
+
+/// Our own replay, for a pull without an error to show which scheme the node speaks.
+pub fn from_here<'a>(pull: &Pull<'a>, purpose: Purpose, plan: &Plan) -> Option<ReplayResult<'a>> {
+    if plan.image.is_loopback() {
+        return None;
+    }
+    let ask = |role| ReplayResult::ask(pull, role, pull.evidence.here.clone()?, purpose, plan.clone());
+    let over_tls = ask(Role::Here)?;
+    if over_tls.faults().any(|(_, fault)| fault.kind == FaultKind::PlainHttp) {
+        return ask(Role::HereGuessingHttp);
+    }
+    Some(over_tls)
 }
 
 fn ask_node<'a>(pull: &Pull<'a>, image: &Reference, depth: Depth) -> Option<ReplayResult<'a>> {

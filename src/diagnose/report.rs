@@ -45,7 +45,7 @@ fn recovery(finding: &Finding) -> Option<Recovery> {
 fn runtime_error(pull: &Pull, finding: &Finding) -> Option<String> {
     match finding.reason {
         Reason::Ended { earlier, .. } => earlier.runtime_error.clone(),
-        _ => pull.evidence.symptom().map(|error| error.text.clone()).filter(|text| !text.is_empty()),
+        _ => Some(pull.evidence.trigger.error_text().to_owned()).filter(|text| !text.is_empty()),
     }
 }
 

@@ -6,12 +6,14 @@ pub mod credentials;
 mod fault;
 pub mod health;
 pub mod history;
+pub mod long_pull;
 mod node;
 mod prediction;
 pub mod recovery;
 pub mod remarks;
 mod scope;
 mod secrets;
+pub mod start;
 mod unlisted;
 
 use super::finding::{Finding, NodeRemark, Reason};

@@ -111,6 +111,7 @@ fn attempt(host: &str, fault: Option<(Step, FaultKind)>) -> Attempt {
             .collect(),
         fault: fault.map(|(step, kind)| Fault { step, host: host.to_owned(), kind }),
         foreign_platform: None,
+        sample: None,
     }
 }
 

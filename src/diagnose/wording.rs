@@ -6,12 +6,14 @@ mod commands;
 mod credentials;
 mod faults;
 mod image;
+mod long_pull;
 mod node;
 mod phrases;
 mod pod;
 mod recovery;
 mod replays;
 mod settings;
+mod start;
 mod text;
 
 pub use self::credentials::credential;
@@ -54,6 +56,8 @@ fn reason(pull: &Pull, replays: &Replays, finding: &Finding) -> Text {
         Reason::NodeFile { on, file, consequence } => node::file(on, file, *consequence),
         Reason::NodeClock { seconds_ahead } => node::clock(*seconds_ahead),
         Reason::Prediction(image, prediction) => replays::prediction(image, prediction),
+        Reason::LongPull(long, found) => long_pull::describe(pull, long, found),
+        Reason::Start(found) => start::describe(pull, found),
         Reason::OldError { passing, was, .. } => {
             recovery::old_error(pull, passing, was.fix_in, describe(pull, replays, was))
         }

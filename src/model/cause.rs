@@ -219,6 +219,9 @@ causes! {
     RegistryError:            Registry  Registry MayHelp  Exact  Position  Unknown  Manifest  Other    None;
     NotARegistry:             Registry  Workload WontHelp Exact  Anywhere  Unknown  Manifest  Other    Reachable;
     RegistryPolicyBlocked:    Registry  Registry WontHelp Exact  Anywhere  Unknown  Manifest  Words    None;
+    PullStalled:              Registry  Registry WontHelp Exact  Position  Unknown  Layers    Other    Reachable;
+    PullSlow:                 Network   Network  MayHelp  Exact  Position  Blob     Layers    Other    None;
+    PullQueued:               Node      Node     MayHelp  Exact  OneNode   Kubelet  Never     Other    Node;
     NodeDiskFull:             Node      Node     WontHelp Exact  OneNode   Unknown  Never     Other    Node;
     LayerExtractionFailed:    Node      Node     WontHelp Exact  Unknown   Unpack   Never     Other    Node;
     PullTimeout:              Node      Node     MayHelp  Exact  Anywhere  Unknown  Layers    Other    Node;

@@ -1,12 +1,16 @@
 //! All that a diagnosis is made from, and the questions that add to it.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use jiff::Timestamp;
 
 use crate::model::credentials::{Credentials, Login, PullSecret};
+use crate::model::long_pull::LongPull;
 use crate::model::node_report::ConfigReport;
 use crate::model::platform::Platform;
 pub use crate::model::position::Position;
 use crate::model::replay::{Attempt, Plan};
+use crate::model::start_failure::StartFailure;
 use crate::model::symptom::Symptom;
 use crate::model::verdict::Verdict;
 
@@ -40,11 +44,13 @@ pub struct Evidence {
 }
 
 /// Why a diagnosis is wanted.
-#[derive(Clone, Debug, Default)]
-#[expect(clippy::large_enum_variant, reason = "nearly every trigger is the large one")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Trigger {
     /// A node's pull failed with this error.
     Failed(Symptom),
+    TakingLong(LongPull),
+    /// The image was pulled, and its container doesn't start.
+    WontStart(StartFailure),
     /// Nobody has tried the pull, so the verdict is a prediction.
     #[default]
     NotTried,
@@ -145,6 +151,8 @@ pub enum Purpose {
     TryFix,
     /// The whole pull, once its error no longer shows.
     ConfirmRecovery,
+    /// What kind of image a node has pulled. For a digest, that never changes.
+    Inspect,
 }
 
 #[derive(Clone, Debug)]
@@ -184,9 +192,49 @@ pub struct NodePortService {
 impl Evidence {
     /// The node's error, if its pull has failed.
     pub fn symptom(&self) -> Option<&Symptom> {
-        match &self.trigger {
+        self.trigger.symptom()
+    }
+}
+
+impl Trigger {
+    pub fn symptom(&self) -> Option<&Symptom> {
+        match self {
             Trigger::Failed(symptom) => Some(symptom),
-            Trigger::NotTried => None,
+            Trigger::TakingLong(_) | Trigger::WontStart(_) | Trigger::NotTried => None,
+        }
+    }
+
+    /// The runtime's words, if it has any.
+    pub fn error_text(&self) -> &str {
+        match self {
+            Trigger::Failed(symptom) => &symptom.text,
+            Trigger::WontStart(failure) => &failure.message,
+            Trigger::TakingLong(_) | Trigger::NotTried => "",
+        }
+    }
+
+    /// Equal for pods that one verdict can speak for. It is for comparing within one process.
+    pub fn meaning(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        std::mem::discriminant(self).hash(&mut hasher);
+        match self {
+            Trigger::Failed(symptom) => symptom.meaning().hash(&mut hasher),
+            Trigger::TakingLong(pull) => {
+                let queue = pull.queue.as_ref().map(|queue| (queue.is_overtaken, queue.stalled > 0));
+                (queue, pull.is_pod_deleted).hash(&mut hasher);
+            }
+            Trigger::WontStart(failure) => failure.sign.hash(&mut hasher),
+            Trigger::NotTried => {}
+        }
+        hasher.finish()
+    }
+}
+
+impl Use {
+    pub fn container(&self) -> Option<&str> {
+        match self {
+            Use::Container(name) | Use::Ephemeral(name) => Some(name),
+            Use::Volume(_) | Use::Sandbox => None,
         }
     }
 }

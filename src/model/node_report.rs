@@ -18,6 +18,15 @@ pub struct ConfigReport {
     pub has_proxy: bool,
     /// Of the files that the runtime reads only when it starts, the one changed last for each concern.
     pub read_at_start: Vec<Edit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_limit: Option<PullLimit>,
+}
+
+/// How many images kubelet pulls at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PullLimit {
+    AtMost(u32),
+    Unlimited,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

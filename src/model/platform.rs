@@ -36,6 +36,12 @@ impl Platform {
         self.os.eq_ignore_ascii_case(&offered.os) && matches!((&*pair.0, &*pair.1), ("amd64", "386") | ("arm64", "arm"))
     }
 
+    /// Whether a program for `built_for` takes an emulator here.
+    pub fn is_foreign_to(&self, built_for: &Platform) -> bool {
+        let is_same = self.os.eq_ignore_ascii_case(&built_for.os) && self.processor().0 == built_for.processor().0;
+        !is_same && !self.falls_back_to(built_for) && !built_for.is_unknown()
+    }
+
     /// The normalised architecture, and the variant's number.
     fn processor(&self) -> (String, u32) {
         let architecture = self.architecture.to_lowercase();

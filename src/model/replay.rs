@@ -10,6 +10,7 @@ use crate::model::cause::vocabulary;
 use crate::model::credentials::{Login, LoginId, Source};
 use crate::model::platform::Platform;
 use crate::model::reference::Reference;
+use crate::model::sample::Sample;
 use crate::model::tags::Shortlist;
 use crate::text;
 
@@ -33,6 +34,8 @@ pub enum Depth {
     Blobs,
     /// Also asks for one byte of each blob, for registries that send only a GET on to their CDN.
     BlobHosts,
+    /// Downloads the start of each blob, to measure a pull that takes long.
+    Sample,
 }
 
 vocabulary! {
@@ -56,6 +59,8 @@ pub struct Attempt {
     pub fault: Option<Fault>,
     /// The platform of an image that has only one, where it isn't the one wanted. It pulls, and won't start.
     pub foreign_platform: Option<Platform>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<Sample>,
 }
 
 /// A given login is known by its identity alone, because equal questions from two namespaces share an attempt.

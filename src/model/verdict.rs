@@ -56,6 +56,8 @@ pub struct Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Fails,
+    /// Nothing has failed, and nothing shows that the pull under way won't end by itself.
+    Waiting,
     /// The error no longer shows, and nothing proves that the node's whole pull would pass.
     MayBeOver,
     /// The whole pull passes from where it failed, and kubelet has yet to retry.
@@ -70,7 +72,7 @@ impl Outcome {
     /// Whether a replay has shown that the whole pull passes.
     pub fn passes(self) -> bool {
         match self {
-            Outcome::Fails | Outcome::MayBeOver => false,
+            Outcome::Fails | Outcome::Waiting | Outcome::MayBeOver => false,
             Outcome::Recovering { .. } | Outcome::Pulls => true,
         }
     }
@@ -147,7 +149,7 @@ impl Verdict {
         match self.outcome {
             Outcome::Recovering { since } => Some(since),
             Outcome::Fails | Outcome::MayBeOver => self.recovery.as_ref().map(|recovery| recovery.since),
-            Outcome::Pulls => None,
+            Outcome::Waiting | Outcome::Pulls => None,
         }
     }
 

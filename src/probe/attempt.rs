@@ -57,6 +57,7 @@ impl Target<'_> {
             passed: Vec::new(),
             fault: None,
             foreign_platform: None,
+            sample: None,
         }
     }
 
@@ -84,6 +85,7 @@ impl Target<'_> {
             authorization: None,
             large_body_permit: OnceCell::new(),
             foreign_platform: None,
+            sample: None,
         };
         attempt.fault = match timeout(limits::ATTEMPT, Box::pin(session.pull(plan))).await {
             Ok(pulled) => pulled.err(),
@@ -97,6 +99,7 @@ impl Target<'_> {
             login_sent: session.login_sent,
             passed: session.passed,
             foreign_platform: session.foreign_platform,
+            sample: session.sample,
             ..attempt
         }
     }

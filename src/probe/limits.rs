@@ -9,6 +9,11 @@ pub const CONNECT: Duration = Duration::from_secs(5);
 pub const REQUEST: Duration = Duration::from_secs(12);
 /// For everything at one endpoint.
 pub const ATTEMPT: Duration = Duration::from_secs(30);
+/// No further blob is sampled after this.
+pub const SAMPLING: Duration = Duration::from_secs(12);
+pub const SAMPLE_OF_ONE_BLOB: Duration = Duration::from_secs(4);
+/// Of all an image's blobs together.
+pub const SAMPLE_BYTES: u64 = 1 << 20;
 
 pub const HEADERS: usize = 100;
 pub const HEADER_BYTES: usize = 64 << 10;

@@ -35,11 +35,14 @@ impl Session<'_> {
         }
         let manifest = self.manifest(digest.as_ref().map_or(target, |digest| &digest.0), None).await?;
         self.step = Step::Platform;
-        let images = self.images(manifest, &plan.platforms).await?;
+        let images = self.images(manifest, plan).await?;
         if plan.depth >= Depth::Blobs {
             self.step = Step::Blob;
             let blobs = images.iter().flat_map(|image| image.config.iter().chain(image.layers.iter().flatten()));
             let blobs: Vec<&Descriptor> = blobs.filter(|blob| blob.urls.is_none()).collect();
+            if plan.depth == Depth::Sample {
+                return self.sample(blobs).await;
+            }
             let mut served_by = authority(&self.root);
             for blob in &blobs {
                 served_by = authority(&self.find_blob(blob, plan.depth).await?);
@@ -111,8 +114,13 @@ impl Session<'_> {
     }
 
     /// The image manifest for each wanted platform.
-    async fn images(&mut self, top: Manifest, platforms: &[Platform]) -> Result<Vec<Manifest>, Fault> {
+    async fn images(&mut self, top: Manifest, plan: &Plan) -> Result<Vec<Manifest>, Fault> {
+        let platforms = &plan.platforms[..];
         let Some(index) = &top.manifests else {
+            // A runtime downloads whatever it is given, and the config is a blob that may hang like any other.
+            if plan.depth == Depth::Sample {
+                return Ok(vec![top]);
+            }
             self.check_config(&top)?;
             let platform = self.only_platform(&top).await;
             self.foreign_platform = platform.clone().filter(|only| platforms.iter().any(|wanted| !wanted.takes(only)));
@@ -226,7 +234,7 @@ impl Session<'_> {
         Ok(self.require(response, &blob.digest.0).await?.url().clone())
     }
 
-    async fn require(&mut self, response: Response, digest: &str) -> Result<Response, Fault> {
+    pub async fn require(&mut self, response: Response, digest: &str) -> Result<Response, Fault> {
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::NOT_FOUND => Err(self.fault(response.url(), FaultKind::Missing(digest.to_owned()))),

@@ -16,6 +16,7 @@ use super::{errors, limits, wire};
 use crate::model::credentials::Login;
 use crate::model::platform::Platform;
 use crate::model::replay::{Fault, FaultKind, Reply, Step};
+use crate::model::sample::Sample;
 use crate::node_config::{Dialect, Endpoint};
 use crate::support::sync::FairLimit;
 use crate::text;
@@ -43,6 +44,7 @@ pub struct Session<'a> {
     /// The scheme and value of the `Authorization` header, once a challenge is answered.
     pub authorization: Option<(&'static str, String)>,
     pub foreign_platform: Option<Platform>,
+    pub sample: Option<Sample>,
     /// Held until the session ends, because what was parsed from the large body stays in memory until then.
     pub large_body_permit: OnceCell<[OwnedSemaphorePermit; 2]>,
 }

@@ -329,9 +329,9 @@ spec:
                   Unknown.
                 type: string
               state:
-                description: >-
-                  Failing; Recovering (fixed, and kubelet has yet to retry); or Resolved (pulled,
-                  or the pods are gone).
+                description: |-
+                  Failing; Waiting (a pull takes long, and nothing has failed); Recovering (fixed, and kubelet has yet to retry);
+                  or Resolved (pulled, or the pods are gone).
                 type: string
               summary:
                 description: The cause in a sentence or two.

@@ -43,6 +43,9 @@ spec:
             - --no-secrets
             {{- end }}
             {{- with .Values.diagnoses }}
+            {{- with .slowPullAfter }}
+            - --slow-pull-after={{ . }}
+            {{- end }}
             - --retention={{ .retention }}
             - --recheck-interval={{ .recheckInterval }}
             - --pods-gone-after={{ .podsGoneAfter }}

@@ -75,11 +75,17 @@ spec:
 
         {{- /* What an earlier alert covers, a later one leaves out. */}}
         {{- $covered := list "pulldoctor:diagnosis:in_registry_outage" "pulldoctor:diagnosis:in_node_outage" }}
+        {{- /* helm upgrade --reuse-values leaves out the defaults that an older release lacks. */}}
+        {{- $stalled := mergeOverwrite (dict "enabled" true "severity" "warning" "delay" "3m") ($alerts.stalled | default dict) }}
         {{- range $each := list
+          (dict "name" "ImagePullStalled" "values" $stalled "series" "pulldoctor:diagnosis:action_required" "only" `cause=~"PullStalled|PullQueued"` "text" "waits for a pull that hangs")
           (dict "name" "ImagePullActionRequired" "values" $alerts.actionRequired "series" "pulldoctor:diagnosis:action_required" "text" "can't pull its image, and retrying won't help")
           (dict "name" "ImagePullStillFailing" "values" $alerts.stillFailing "series" "pulldoctor:diagnosis:failing" "text" "still can't pull its image") }}
         {{- if .values.enabled }}
         {{- $due := include "pulldoctor.alerts.held" (list .series .values.delay) }}
+        {{- with .only }}
+        {{- $due = printf "(%s and on (namespace, name) pulldoctor:diagnosis:latest{%s})" $due . }}
+        {{- end }}
         - alert: {{ .name }}
           expr: |
             max without (state) (pulldoctor:diagnosis:latest{state="Failing"})

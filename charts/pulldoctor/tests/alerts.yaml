@@ -26,6 +26,30 @@ tests:
       - {alertname: ImagePullActionRequired, eval_time: 8m, exp_alerts: []}
       - {alertname: ImagePullStillFailing, eval_time: 45m, exp_alerts: []}
 
+  - name: a stall and the queue behind it alert once each, and a slow pull never does
+    interval: 1m
+    input_series:
+      - series: pulldoctor_diagnosis_info{namespace="a", name="x", cause="PullStalled", state="Failing"}
+        values: 1x40
+      - series: pulldoctor_diagnosis_condition{namespace="a", name="x", condition="ActionRequired", status="True"}
+        values: 1x40
+      - series: pulldoctor_diagnosis_info{namespace="b", name="x", cause="PullQueued", state="Failing"}
+        values: 1x40
+      - series: pulldoctor_diagnosis_condition{namespace="b", name="x", condition="ActionRequired", status="True"}
+        values: 1x40
+      - series: pulldoctor_diagnosis_info{namespace="c", name="x", cause="PullSlow", state="Waiting"}
+        values: 1x40
+      - series: pulldoctor_diagnosis_condition{namespace="c", name="x", condition="ActionRequired", status="False"}
+        values: 1x40
+    promql_expr_test:
+      - expr: &stalls count by (alertname, namespace, cause) (ALERTS{alertname=~"ImagePull.*"})
+        eval_time: 3m
+        exp_samples: &stalled
+          - {value: 1, labels: '{alertname="ImagePullStalled", namespace="a", cause="PullStalled"}'}
+          - {value: 1, labels: '{alertname="ImagePullStalled", namespace="b", cause="PullQueued"}'}
+      - {expr: *stalls, eval_time: 2m, exp_samples: []}
+      - {expr: *stalls, eval_time: 40m, exp_samples: *stalled}
+
   - name: a cause that flickers keeps the timer, and is one alert
     interval: 1m
     input_series:

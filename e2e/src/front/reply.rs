@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
+use super::Pace;
+
 type WriteReply = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()>>;
 
 pub enum Reply {
@@ -12,6 +14,8 @@ pub enum Reply {
     Forward,
     /// Lets the plain HTTP server on this port of the hub answer.
     ForwardTo(u16),
+    /// See [`Pace::forward_after`].
+    ForwardAt(Pace, usize),
     /// Stays silent until the client gives up.
     Hang,
     /// Resets the TCP connection.

@@ -24,8 +24,8 @@ impl Request {
     }
 
     /// Whether this is the real pull, and not a probe.
-    pub fn is_from_containerd(&self) -> bool {
-        self.header("user-agent").is_some_and(|agent| agent.starts_with("containerd/"))
+    pub fn is_from_runtime(&self) -> bool {
+        self.header("user-agent").is_some_and(|agent| !agent.starts_with("pulldoctor/"))
     }
 
     pub fn is_manifest(&self) -> bool {

@@ -78,7 +78,7 @@ fn diagnose_says_that_an_ended_outage_may_be_over_and_how_to_retry() {
     let is_open = Arc::new(AtomicBool::new(false));
     let gate = is_open.clone();
     let _registry = Front::at(&name, port, Some(Certificate::Trusted), move |request| {
-        wait_until("the gate to open", || !request.is_from_containerd() || gate.load(Ordering::SeqCst));
+        wait_until("the gate to open", || !request.is_from_runtime() || gate.load(Ordering::SeqCst));
         Reply::Forward
     });
     let diagnose = format!("\"$PULLDOCTOR_BINARY\" diagnose --local --namespace {namespace}");

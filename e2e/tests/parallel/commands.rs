@@ -136,7 +136,7 @@ fn check_predicts_a_missing_or_unusable_image() {
         ("chart", &|case| {
             case.repository().push_chart("1");
             // containerd 2 pulls it, and then can't start it.
-            if NODE1.has_containerd_2() {
+            if Runtime::get() == Runtime::Containerd2 {
                 let check = only(case.namespace, &format!("check {}", case.repository().at(OPEN, "1")));
                 return assert_eq!(check["cause"], "UnsupportedManifest");
             }

@@ -173,11 +173,7 @@ fn an_unusable_image_is_told_apart() {
         ("chart", &|case| {
             case.repository().push_chart("1");
             pull(case, OPEN);
-            if !NODE1.has_containerd_2() {
-                return drop(case.confirmed("UnsupportedManifest", "a Helm chart"));
-            }
-            // It pulls anything, and fails later.
-            assert!(case.namespace.wait_for_pull_error(case.name).contains("no command specified"));
+            case.confirmed("UnsupportedManifest", "a Helm chart");
         }),
         ("broken-layer", &|case| {
             case.repository().push_image("1", "amd64", Layer::default().hard_link("link", "absent"));

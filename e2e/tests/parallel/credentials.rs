@@ -64,7 +64,7 @@ fn a_rejected_login_is_not_tried_again() {
         let case = namespace.case(name);
         case.workload(&case.repository().at(&front.host, "1")).secrets(&["wrong"]).on(NODE1).pod();
         case.confirmed("CredentialsRejected", "Secret wrong").mentions("credentials", "Rejected");
-        front.requests().iter().filter(|request| !request.is_from_containerd() && request.login().is_some()).count()
+        front.requests().iter().filter(|request| !request.is_from_runtime() && request.login().is_some()).count()
     });
     assert!(tries[0] > 0 && tries[1] == tries[0], "{tries:?} in {:#?}", front.requests());
 }
@@ -96,7 +96,7 @@ fn a_token_server_tells_the_login_from_its_rights() {
             let has_sent_login = AtomicBool::new(false);
             let tokens = TokenRegistry::with_realm(move |request| {
                 let has_login = request.method == "POST" || request.login().is_some();
-                let is_early = request.is_from_containerd() && !has_sent_login.fetch_or(has_login, Ordering::SeqCst);
+                let is_early = request.is_from_runtime() && !has_sent_login.fetch_or(has_login, Ordering::SeqCst);
                 (is_early && !has_login).then(|| Reply::error(503, "UNAVAILABLE", "not yet"))
             });
             let host = &tokens.registry.host;

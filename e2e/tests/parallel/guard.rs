@@ -21,7 +21,7 @@ fn stays_out(case: &Case, registry: &Front, denied: &Front) {
     println!("{}: {}", case.name, diagnosis.brief());
     assert_eq!(diagnosis.status("cause"), "RegistryError");
     let requests = denied.requests();
-    assert!(!requests.is_empty() && requests.iter().all(Request::is_from_containerd), "{requests:#?}");
+    assert!(!requests.is_empty() && requests.iter().all(Request::is_from_runtime), "{requests:#?}");
 }
 
 #[test]

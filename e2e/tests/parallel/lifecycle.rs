@@ -41,7 +41,7 @@ fn a_fixed_secret_recovers_and_then_resolves() {
     let gate = is_open.clone();
     let front = Front::start(move |request| {
         let reply = Front::ask_for_login(request);
-        if matches!(reply, Reply::Forward) && request.is_from_containerd() {
+        if matches!(reply, Reply::Forward) && request.is_from_runtime() {
             wait_until("the gate to open", || gate.load(Ordering::SeqCst));
         }
         reply
@@ -71,7 +71,7 @@ fn a_pod_that_is_deleted_at_once_leaves_its_diagnosis() {
     let is_open = Arc::new(AtomicBool::new(false));
     let gate = is_open.clone();
     let front = Front::start(move |request| {
-        wait_until("the gate to open", || request.is_from_containerd() || gate.load(Ordering::SeqCst));
+        wait_until("the gate to open", || request.is_from_runtime() || gate.load(Ordering::SeqCst));
         Reply::Forward
     });
     let namespace = Namespace::create();
@@ -105,7 +105,7 @@ fn nothing_is_written_or_probed_while_nothing_changes() {
     });
 
     let activity = || {
-        let probes = front.requests().iter().filter(|request| !request.is_from_containerd()).count();
+        let probes = front.requests().iter().filter(|request| !request.is_from_runtime()).count();
         (controller::writes(&namespace.name, "pulldiagnoses"), controller::writes(&namespace.name, "events"), probes)
     };
     let counts =

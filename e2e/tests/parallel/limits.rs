@@ -7,7 +7,7 @@ use e2e::api::text;
 use e2e::*;
 
 fn probes(front: &Front) -> Vec<Request> {
-    front.requests().into_iter().filter(|request| !request.is_from_containerd()).collect()
+    front.requests().into_iter().filter(|request| !request.is_from_runtime()).collect()
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_namespace_whose_probes_hang_delays_no_other() {
     let quiet = Namespace::create();
     let hanging = format!("/v2/{noisy}/");
     let shared = Front::start(move |request| {
-        if request.path.starts_with(&hanging) && !request.is_from_containerd() { Reply::Hang } else { Reply::Forward }
+        if request.path.starts_with(&hanging) && !request.is_from_runtime() { Reply::Hang } else { Reply::Forward }
     });
     let container =
         |n| json!({"name": format!("c{n}"), "image": noisy.repository(&format!("app{n}")).at(&shared.host, "1")});

@@ -18,4 +18,5 @@ mod references;
 mod registries;
 mod rollbacks;
 mod secrets;
+mod starts;
 mod startup;

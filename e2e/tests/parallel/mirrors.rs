@@ -97,7 +97,7 @@ fn a_hosts_toml_that_containerd_cannot_use_is_the_cause() {
         ("absent-ca", &|case| broken(case, &(mirror(OPEN) + "ca = 'gone.crt'"), "gone.crt does not exist")),
         ("only-server", &|case| {
             let content = format!("server = 'https://{OPEN}'\n");
-            if !NODE1.has_containerd_2() {
+            if Runtime::get() == Runtime::Containerd1 {
                 return broken(case, &content, "has no [host] table");
             }
             let upstream = unreachable();

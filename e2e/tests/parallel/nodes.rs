@@ -112,7 +112,7 @@ fn a_registry_on_loopback_is_explained() {
             // kube-proxy's nftables mode doesn't serve loopback, so a registry stands in for it.
             let _registry = NODE1.loopback_registry(port);
             let image = case.image(&format!("127.0.0.1:{port}"));
-            if NODE1.has_containerd_2() {
+            if Runtime::get() == Runtime::Containerd2 {
                 // It tries TLS first, so only a real fault may be reported.
                 case.workload(&image.replace("/tls:1", "/tls:v1")).on(NODE1).pod();
                 return case.is_fixed_by(&case.confirmed("TagNotFound", "1 does"), true);

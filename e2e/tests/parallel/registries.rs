@@ -24,7 +24,7 @@ fn a_rate_limit_says_whose_it_is() {
             case.confirmed("RateLimited", "anonymous pulls").mentions("summary", "100 pulls in 6 hours");
 
             // Another tag is another question, and Retry-After holds for it too.
-            let probes = || front.requests().iter().filter(|request| !request.is_from_containerd()).count();
+            let probes = || front.requests().iter().filter(|request| !request.is_from_runtime()).count();
             let node = case.namespace.pods().into_iter().find(|pod| pod["metadata"]["name"] == case.name).unwrap();
             let before = probes();
             let later = case.namespace.case("later");
@@ -47,7 +47,7 @@ fn a_rate_limit_says_whose_it_is() {
             let front =
                 pull_through(case, move |request| if is_counted(request) { over_quota() } else { Reply::Forward });
             case.confirmed("RateLimited", &front.host);
-            assert!(front.requests().iter().filter(|request| is_counted(request)).all(Request::is_from_containerd));
+            assert!(front.requests().iter().filter(|request| is_counted(request)).all(Request::is_from_runtime));
         }),
     ]);
 }

@@ -109,7 +109,7 @@ fn a_cloud_registry_is_not_blamed_on_a_secret() {
         case.workload(&case.repository().at(&front.host, "1")).secrets(&["absent"]).pod();
         case.wait_for("the replay", |diagnosis| diagnosis["status"]["reproducedFrom"].is_string());
         // Only containerd 2 says that it had no login.
-        let cause = if NODE1.has_containerd_2() { "CredentialsMissing" } else { "Unauthorized" };
+        let cause = if Runtime::get() == Runtime::Containerd2 { "CredentialsMissing" } else { "Unauthorized" };
         case.likely(cause, "cloud credentials").mentions("fixes", grant).mentions("notes", "Secret absent");
     };
     Namespace::create().cases(&[

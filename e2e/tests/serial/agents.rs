@@ -95,7 +95,7 @@ fn what_is_not_seen_of_a_node_is_said() {
             let found = case.wait_for("the note", |found| found["status"].to_string().contains("agent.enabled=true"));
             println!("mirror: {}", found.brief());
             // containerd 2 reports the mirror's answer, and 1 the upstream's.
-            let cause = if NODE2.has_containerd_2() { "ImageNotFound" } else { "DnsFailure" };
+            let cause = if Runtime::get() == Runtime::Containerd2 { "ImageNotFound" } else { "DnsFailure" };
             found.mentions("cause", cause).mentions("notes", "mirrors");
         }),
         ("firewall", &|case| {

@@ -24,7 +24,7 @@ fn every_failure_has_one_right_diagnosis_after_each_fault() {
     let resets_probes = Arc::new(AtomicBool::new(false));
     let resets = resets_probes.clone();
     let registry = Front::start(move |request| {
-        if resets.load(Ordering::SeqCst) && !request.is_from_containerd() { Reply::Reset } else { Reply::Forward }
+        if resets.load(Ordering::SeqCst) && !request.is_from_runtime() { Reply::Reset } else { Reply::Forward }
     });
     let mut scenario =
         Scenario { namespace: &namespace, failures: ExpectedFailures::new(&namespace), registry, resets_probes };

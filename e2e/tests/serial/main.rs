@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod chart;
 mod faults;
+mod long_pulls;
 mod misbehaviour;
 mod nodes;
 mod rechecks;

@@ -73,9 +73,8 @@ type Answer = fn(&Request) -> Reply;
 /// The runtime gets a plain failure that leads probes to the misbehaviour, since it would not survive all of it.
 /// The diagnosis must come to show `words`.
 fn pull_from(case: &Case, for_runtime: Answer, for_probes: Answer, words: &str) {
-    let front = Front::start(
-        move |request| if request.is_from_containerd() { for_runtime(request) } else { for_probes(request) },
-    );
+    let front =
+        Front::start(move |request| if request.is_from_runtime() { for_runtime(request) } else { for_probes(request) });
     case.namespace.pull_secret(case.name, &front.host, PLANTED_USER, PASSWORD);
     case.workload(&case.repository().at(&front.host, "1")).secrets(&[case.name]).pod();
     let diagnosis =

@@ -16,7 +16,7 @@ fn settings_that_containerd_takes_at_its_start_are_diagnosed() {
     namespace.cases(&[
         ("pause", &|case| {
             let config = config_with(NODE1, "pause:1", "pause:v1");
-            let broken = NODE1.restart("containerd", &[], Some((CONFIG, &config)));
+            let broken = NODE1.restart("runtime", &[], Some((CONFIG, &config)));
             case.workload(&case.image(OPEN)).on(NODE1).pod();
             let found = case.confirmed("TagNotFound", "pause image");
             found.lies_in("Unknown", "Node").mentions("fixes", &format!("sandbox image to {OPEN}/pause:1"));
@@ -26,7 +26,7 @@ fn settings_that_containerd_takes_at_its_start_are_diagnosed() {
             case.now_starts(&case.image(OPEN), NODE1);
         }),
         ("node2", &|_| {
-            let _restored = Undo::new(|| drop(cluster(&["restart", "node2-containerd"])));
+            let _restored = Undo::new(|| drop(cluster(&["restart", "node2-runtime"])));
             let edited = namespace.case("edited");
             let upstream = "edited.nowhere.test";
             let _mirror =
@@ -50,7 +50,7 @@ fn a_dead_proxy_is_named(namespace: &Namespace) {
     let proxy = format!("{HUB}:{}", unused_port());
     let variable = format!("HTTPS_PROXY=http://{USER}:{PASSWORD}@{proxy}");
     let file = NODE2.write(drop_in, &format!("[Service]\nEnvironment=\"{variable}\"\n"));
-    let _restarted = NODE2.restart("containerd", &[&variable], None);
+    let _restarted = NODE2.restart("runtime", &[&variable], None);
 
     let case = namespace.case("proxy");
     case.workload(&case.image(OPEN)).on(NODE2).pod();

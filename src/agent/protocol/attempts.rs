@@ -49,6 +49,7 @@ fn inconclusive(value: &Value) -> Attempt {
         passed: value["passed"].as_array().into_iter().flatten().filter_map(known).collect(),
         fault: None,
         foreign_platform: None,
+        sample: None,
     };
     let last_passed = attempt.passed.last().map_or(Step::Dns, |(step, _)| *step);
     attempt.fault = Some(Fault {

@@ -11,8 +11,8 @@ use super::Diagnosis;
 use crate::api::PullDiagnosis;
 use crate::cli::connection::reason;
 use crate::cli::output;
-use crate::cluster::group::{Group, ObjectKey};
-use crate::cluster::{LEASE_ANNOTATION, visit, with_deadline};
+use crate::cluster::group::Group;
+use crate::cluster::{LEASE_ANNOTATION, ObjectKey, visit, with_deadline};
 use crate::diagnose;
 use crate::support::flags;
 
@@ -85,7 +85,9 @@ impl Stored {
         self.is_open()
             && self.object.status.as_ref().is_some_and(|status| {
                 (status.other_causes.is_empty() && self.controller == ControllerStatus::Running)
-                    || group.failures().any(|failure| failure.lacks_error() || status.is_about(&failure.symptom.text))
+                    || group
+                        .failures()
+                        .any(|failure| failure.lacks_error() || status.is_about(failure.trigger.error_text()))
             })
     }
 

@@ -87,7 +87,8 @@ impl Target {
 
 /// Whether a pod has a container that hasn't started, or hasn't reported on any.
 pub fn may_wait(pod: &Pod) -> bool {
-    !pod.is_over() && (pod.status.phase == "Pending" || pod.states().any(|status| status.state.waiting.is_some()))
+    let is_waiting = pod.status.phase == "Pending" || pod.states().any(|status| status.state.waiting.is_some());
+    !pod.is_over() && (is_waiting || pod.start_failures().next().is_some())
 }
 
 /// All of the target's pods, or without a target those that may wait for an image.

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Finding, MAX_NAME_BYTES, Mention};
 use crate::model::cause::Cause;
+use crate::model::evidence::Trigger;
 use crate::model::reference::Reference;
 use crate::model::symptom::Symptom;
 use crate::text;
@@ -118,7 +119,7 @@ impl Group {
         let missing: BTreeSet<&String> = of_pods.flat_map(|names| names.iter().take(MAX_SECRETS)).collect();
         Finding {
             image: self.image,
-            symptom: self.symptom,
+            trigger: Trigger::Failed(self.symptom),
             missing_secrets: missing.into_iter().take(MAX_SECRETS).cloned().collect(),
             namespace: if self.namespaces.len() == 1 { self.namespaces.pop_first() } else { None },
             pods: self.pods.into_iter().flatten().collect(),

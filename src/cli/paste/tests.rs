@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::cause::Cause;
 
 /// The pod `shop/web`, captured from a real cluster. Its containers fail differently, and it lists an absent Secret.
 const DESCRIBE: &str = include_str!("samples/describe.txt");
@@ -14,8 +15,12 @@ fn found(text: &str) -> Vec<Finding> {
     findings(text.as_bytes()).unwrap()
 }
 
+fn cause(finding: &Finding) -> Cause {
+    finding.trigger.symptom().map_or(Cause::Unknown, |symptom| symptom.cause)
+}
+
 fn summary(finding: &Finding) -> String {
-    format!("{} {}", finding.symptom.cause, finding.image.as_deref().unwrap_or("-"))
+    format!("{} {}", cause(finding), finding.image.as_deref().unwrap_or("-"))
 }
 
 fn summaries(input: impl AsRef<[u8]>) -> Vec<String> {
@@ -42,7 +47,7 @@ fn a_single_message_gives_its_cause() {
             expected = heading;
             continue;
         }
-        let cause = found(line).first().map_or("None", |finding| finding.symptom.cause.name());
+        let cause = found(line).first().map_or("None", |finding| cause(finding).name());
         if cause != expected {
             misses.push(format!("{cause}, not {expected}: {line}"));
         }
@@ -55,7 +60,7 @@ fn every_form_gives_the_same_findings_with_their_place() {
     for (text, knows_secrets) in [(DESCRIBE, true), (KUBELET_LOG, true), (POD_YAML, false), (&pod_json(), false)] {
         assert_eq!(summaries(text), WEB);
         let finding = found(text).into_iter().find(|finding| summary(finding) == WEB[0]).unwrap();
-        assert_eq!(finding.symptom.text, "registry.lab/team/app:9: not found");
+        assert_eq!(finding.trigger.error_text(), "registry.lab/team/app:9: not found");
         assert_eq!(finding.namespace.as_deref(), Some("shop"));
         assert_eq!((finding.pods, finding.containers), (vec!["web".to_owned()], vec!["app".to_owned()]));
         assert_eq!(finding.missing_secrets, Vec::from_iter(knows_secrets.then_some("regcred")));
@@ -171,7 +176,7 @@ proptest! {
         let excerpt = &sample[start.index(sample.len())..];
         for finding in found(&excerpt[..excerpt.len().min(900)].replace("app", &noise)) {
             let names = finding.image.iter().chain(&finding.pods).chain(&finding.containers);
-            prop_assert!(!names.chain([&finding.symptom.text]).any(|text| text.contains(crate::text::is_unprintable)));
+            prop_assert!(!names.map(String::as_str).chain([finding.trigger.error_text()]).any(|text| text.contains(crate::text::is_unprintable)));
         }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Failure, FailureEnd, is_about};
 use crate::cluster::pod::{ContainerStatus, Pod, PodEvent, State};
-use crate::model::evidence::Use;
+use crate::model::evidence::{Trigger, Use};
 use crate::model::symptom::Symptom;
 
 /// Stands for a pause image that the runtime's error doesn't name.
@@ -42,11 +42,20 @@ impl Pod {
                 None => failures.push(failure),
             }
         }
-        for earlier in known {
+        // Kubelet checks the crash back-off before it pulls, so a pull's error outranks a crash that the status shows.
+        let (errors, others): (Vec<_>, Vec<_>) = known.iter().partition(|earlier| earlier.symptom().is_some());
+        for earlier in errors {
             match failures.iter_mut().find(|found| found.image == earlier.image) {
                 Some(found) => found.fill_in_from(earlier),
                 None if self.still_has(earlier) => failures.push(Failure::clone(earlier)),
                 None => {}
+            }
+        }
+        let continuing = others.into_iter().filter(|earlier| self.may_still_crash(earlier));
+        let continuing = continuing.map(|earlier| Failure::clone(earlier));
+        for failure in self.start_failures().take(MAX_FAILING_CONTAINERS).chain(continuing) {
+            if failures.iter().all(|found| found.image != failure.image) {
+                failures.push(failure);
             }
         }
         failures
@@ -60,7 +69,7 @@ impl Pod {
         let symptom = event.symptom()?;
         let mut failure = if symptom.sandbox {
             let image = symptom.image.clone().unwrap_or_else(|| UNNAMED_PAUSE_IMAGE.to_owned());
-            self.new_failure(image, Use::Sandbox, None, symptom)
+            self.new_failure(image, Use::Sandbox, None, Trigger::Failed(symptom))
         } else {
             self.failure(event.container(), symptom)?
         };
@@ -74,7 +83,9 @@ impl Pod {
     pub fn end_of(&self, failure: &Failure) -> FailureEnd {
         if !self.asks_for(failure) {
             FailureEnd::ImageChanged
-        } else if self.is_over() && self.last_ran_at(&failure.containers) <= failure.last_ran_at {
+        } else if self.is_over()
+            && (self.last_ran_at(&failure.containers) <= failure.last_ran_at || failure.is_a_crash())
+        {
             FailureEnd::PodGone
         } else {
             FailureEnd::Pulled
@@ -100,7 +111,7 @@ impl Pod {
         all().filter(move |container| !is_named || container.image == image).map(|container| &*container.name)
     }
 
-    fn asks_for(&self, failure: &Failure) -> bool {
+    pub(super) fn asks_for(&self, failure: &Failure) -> bool {
         failure.is_sandbox()
             || self.spec.pulls().any(|(used, image)| image == failure.image && failure.uses.contains(&used))
     }
@@ -108,17 +119,23 @@ impl Pod {
     /// An error is about the container's own image, or about a volume's. If neither, the image was edited since.
     fn failure(&self, container: Option<&str>, symptom: Symptom) -> Option<Failure> {
         let is_candidate =
-            |used: &Use| container_of(used).is_none_or(|name| container.is_none_or(|container| container == name));
+            |used: &Use| used.container().is_none_or(|name| container.is_none_or(|container| container == name));
         let mut pulls: Vec<_> =
             self.spec.pulls().filter(|(used, image)| is_candidate(used) && is_about(&symptom, image)).collect();
         // Kubelet leaves the container out of a volume's events.
-        pulls.sort_by_key(|(used, _)| container.is_none() && container_of(used).is_some());
+        pulls.sort_by_key(|(used, _)| container.is_none() && used.container().is_some());
         let (used, image) = pulls.into_iter().next()?;
-        Some(self.new_failure(image.to_owned(), used, container, symptom))
+        Some(self.new_failure(image.to_owned(), used, container, Trigger::Failed(symptom)))
     }
 
-    fn new_failure(&self, image: String, used: Use, container: Option<&str>, symptom: Symptom) -> Failure {
-        let containers: Vec<String> = container.or(container_of(&used)).map(str::to_owned).into_iter().collect();
+    pub(in crate::cluster) fn new_failure(
+        &self,
+        image: String,
+        used: Use,
+        container: Option<&str>,
+        trigger: Trigger,
+    ) -> Failure {
+        let containers: Vec<String> = container.or(used.container()).map(str::to_owned).into_iter().collect();
         let mut uses = vec![used];
         // Containers that wait their turn need the same fix, though they have not failed yet.
         if matches!(uses[0], Use::Container(_)) {
@@ -134,8 +151,8 @@ impl Pod {
             image,
             uses,
             containers,
-            meaning: symptom.meaning(),
-            symptom,
+            meaning: trigger.meaning(),
+            trigger,
             failed_at: None,
         }
     }
@@ -183,7 +200,7 @@ impl Failure {
     /// Older kubelets leave the error out of the back-off message, and none says when it happened.
     fn fill_in_from(&mut self, other: &Failure) {
         if self.lacks_error() {
-            self.symptom = other.symptom.clone();
+            self.trigger = other.trigger.clone();
             self.meaning = other.meaning;
         }
         self.failed_at = self.failed_at.max(other.failed_at);
@@ -214,12 +231,5 @@ fn progress(state: &State) -> Progress {
         "CrashLoopBackOff" | "ContainerStatusUnknown" => Progress::Stopped,
         reason if Symptom::from_waiting(reason, &waiting.message).is_some() => Progress::PullFailed,
         _ => Progress::HasImage,
-    }
-}
-
-fn container_of(used: &Use) -> Option<&str> {
-    match used {
-        Use::Container(name) | Use::Ephemeral(name) => Some(name),
-        Use::Volume(_) | Use::Sandbox => None,
     }
 }

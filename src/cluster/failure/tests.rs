@@ -39,7 +39,10 @@ fn a_pod_with_very_many_containers_costs_little_and_shows_no_login() {
 fn a_bare_back_off_and_a_retry_keep_the_last_error() {
     for state in [waiting("ImagePullBackOff", r#"Back-off pulling image "app:2""#), waiting("ContainerCreating", "")] {
         let failures = pod("app:2", state).failures(&known(), None);
-        assert_eq!(failures.iter().map(|failure| failure.symptom.cause).collect::<Vec<_>>(), [Cause::ImageNotFound]);
+        assert_eq!(
+            failures.iter().map(|failure| failure.symptom().unwrap().cause).collect::<Vec<_>>(),
+            [Cause::ImageNotFound]
+        );
     }
 }
 

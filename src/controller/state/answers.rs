@@ -17,6 +17,8 @@ use crate::model::verdict::{Outcome, Verdict};
 /// A new question may share a replay that failed this recently, so that a rollout's workloads need only one.
 pub const MAX_SHARED_FAILURE_AGE: Duration = Duration::from_secs(60);
 const MAX_SHARED_PASS_AGE: Duration = Duration::from_secs(30);
+/// A pull that takes long is measured again after this, and then ever less often.
+const FIRST_REMEASUREMENT: Duration = Duration::from_secs(30);
 /// All positions but one are asked again only after this many intervals.
 const SLOW_RECHECK: u32 = 3;
 
@@ -53,6 +55,7 @@ enum EntryState {
 /// What an answer's lifetime depends on, besides the answer.
 pub struct Circumstances<'a> {
     pub verdict: &'a Verdict,
+    pub is_long_pull: bool,
     /// Whether the node's own pull may have timed out. If not, a replay that does has met a busy moment.
     pub expects_timeouts: bool,
     pub last_failed_at: Option<Timestamp>,
@@ -138,7 +141,9 @@ impl Answers {
         let mut has_expired = false;
         for entry in self.entries.iter_mut().filter(|entry| entry.state == EntryState::Valid) {
             let Some(observation) = &entry.observation else { continue };
-            let lifetime = if is_transient(&observation.answer, circumstances) {
+            let lifetime = if circumstances.is_long_pull {
+                step::backoff(FIRST_REMEASUREMENT, entry.tries, interval)
+            } else if is_transient(&observation.answer, circumstances) {
                 step::backoff(POLL, entry.tries, interval)
             } else {
                 entry.tries = 0;
@@ -251,6 +256,7 @@ fn is_watched(question: &Question, observation: &Observation, watched: Option<&P
     let Some(request) = as_request(question) else { return true };
     match request.purpose {
         Purpose::ConfirmRecovery => true,
+        Purpose::Inspect => false,
         Purpose::TryFix if as_replay(&observation.answer).is_some_and(Replay::passes) => false,
         Purpose::Reproduce | Purpose::TryFix | Purpose::Compare => Some(&request.from) == watched,
     }

@@ -13,8 +13,9 @@ use super::nodes::Nodes;
 use super::resolution::Sighting;
 use super::step::{POLL, Settings, Step};
 use crate::api::PullDiagnosis;
-use crate::cluster::group::{Group, Member, ObjectKey};
-use crate::cluster::{FailureEnd, Pod};
+use crate::cluster::group::{Group, Member};
+use crate::cluster::{FailureEnd, ObjectKey, Pod};
+use crate::model::long_pull::Progress;
 
 pub struct Diagnoses {
     settings: Settings,
@@ -29,6 +30,7 @@ pub struct Diagnoses {
     timers: BTreeSet<(Timestamp, ObjectKey)>,
     callers: BTreeMap<CallId, ObjectKey>,
     last_call: CallId,
+    progress: Vec<(String, Progress)>,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl Diagnoses {
             timers: BTreeSet::new(),
             callers: BTreeMap::new(),
             last_call: CallId::default(),
+            progress: Vec::new(),
         }
     }
 
@@ -128,6 +131,11 @@ impl Diagnoses {
         affected.any(|affected| affected.pod_count > 0 && affected.pods.contains(&pod.name))
     }
 
+    /// What has been found of pulls that take long, by their pods' UIDs.
+    pub fn take_progress(&mut self) -> Vec<(String, Progress)> {
+        std::mem::take(&mut self.progress)
+    }
+
     pub fn wake_all_in(&mut self, scope: &WatchScope) {
         self.awake.extend(self.entries.keys().filter(|key| scope.contains(key)).cloned());
     }
@@ -161,6 +169,7 @@ impl Diagnoses {
             wake_at: None,
         };
         entry.step(&mut step, &mut self.nodes);
+        self.progress.extend(entry.diagnosis.progress());
 
         for action in &step.actions {
             if let Action::Call(id, ..) = action {

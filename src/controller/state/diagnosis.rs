@@ -15,6 +15,7 @@ use super::stored::Stored;
 use crate::api::{PullDiagnosis, PullDiagnosisStatus};
 use crate::cluster::group::{self, ErrorClass, Group, MAX_LISTED, Member};
 use crate::cluster::{Failure, FailureEnd, Pod, compose};
+use crate::model::long_pull::Progress;
 use crate::model::verdict::{Outcome, Verdict};
 
 /// If a probe takes longer than this, what is known so far is published first.
@@ -63,6 +64,14 @@ impl Diagnosis {
         self.stored.awaits(id)
             || self.resolution.awaits(id)
             || self.investigations.iter().any(|investigation| investigation.awaits(id))
+    }
+
+    /// Of each pod whose pull takes long and has a verdict, by its UID.
+    pub fn progress(&self) -> impl Iterator<Item = (String, Progress)> {
+        let long = self.investigations.iter().filter(|one| self.has_pods() && one.class.first().is_taking_long());
+        long.filter_map(|one| Some((&one.class, Progress::of(one.verdict()?.cause)))).flat_map(|(class, progress)| {
+            class.failures().iter().map(move |failure| (failure.pod.event_uid.clone(), progress))
+        })
     }
 
     fn has_work(&self) -> bool {
@@ -146,7 +155,12 @@ impl Diagnosis {
         }
 
         let is_settled = self.investigations.iter().all(Investigation::is_settled);
-        let Some(status) = self.compose(step) else { return self.stored.create(&self.group.spec, step) };
+        let Some(status) = self.compose(step) else {
+            if !self.investigations.iter().all(Investigation::has_nothing_to_report) {
+                self.stored.create(&self.group.spec, step);
+            }
+            return;
+        };
         let is_written = self.stored.write(&self.group.spec, &status, is_settled, step);
         self.report(&status, is_settled, step);
         self.announce(step);
@@ -169,6 +183,9 @@ impl Diagnosis {
             } else if self.investigations.is_empty() {
                 self.match_investigations(vec![ErrorClass::of(changed_by)], step.now);
             }
+        }
+        if !self.has_pods() {
+            self.investigations.retain(|investigation| !investigation.has_nothing_to_report());
         }
         let failing_nodes: BTreeSet<&str> =
             self.group.failures().filter_map(|failure| failure.pod.node.as_deref()).collect();
@@ -196,14 +213,21 @@ impl Diagnosis {
 
     /// The last verdict on what is, in effect, this error.
     fn earlier_verdict(&self, class: &ErrorClass, running: &[Investigation], now: Timestamp) -> Option<Verdict> {
-        let mut alike = running.iter().filter(|running| running.class.is_refused_like(class));
+        let mut alike = running.iter().filter(|running| {
+            running.class.is_refused_like(class)
+                || (running.class.first().is_taking_long() && class.first().is_taking_long())
+        });
         if let Some(verdict) = alike.find_map(Investigation::settled_verdict) {
             return Some(verdict.clone());
         }
         let findings = self.findings.as_ref()?;
         let status = self.status.as_ref()?;
         let failure = class.first();
-        let is_same_error = failure.lacks_error() || findings.is_about(&failure.symptom.text);
+        let is_same_error = if failure.lacks_error() {
+            findings.may_be_about_a_back_off()
+        } else {
+            findings.is_about(failure.trigger.error_text())
+        };
         if !is_same_error || findings.pod_count() == 0 || status.resolved_at().is_some() {
             return None;
         }
@@ -214,7 +238,7 @@ impl Diagnosis {
 
     /// The status as it should be. `None` while a new investigation deserves patience, or has no verdict.
     fn compose(&mut self, step: &mut Step) -> Option<Arc<PullDiagnosisStatus>> {
-        let unsettled = self.investigations.iter().filter(|investigation| !investigation.is_settled());
+        let unsettled = self.investigations.iter().filter(|one| !one.is_settled() && !one.has_nothing_to_report());
         let started = unsettled.map(|investigation| investigation.started).max();
         if started.is_some_and(|started| !step.has_elapsed(PATIENCE, started)) {
             return None;
@@ -252,7 +276,12 @@ impl Diagnosis {
 
     /// A pod is counted under its cause, so only once that is settled.
     fn report(&mut self, status: &Arc<PullDiagnosisStatus>, is_settled: bool, step: &mut Step) {
-        let new_failures = if is_settled { std::mem::take(&mut self.uncounted) } else { 0 };
+        let mut new_failures = 0;
+        if self.findings.as_ref().is_some_and(PullDiagnosisStatus::is_waiting) {
+            self.uncounted = self.uncounted.min(status.pod_count().unsigned_abs().into());
+        } else if is_settled {
+            new_failures = std::mem::take(&mut self.uncounted);
+        }
         if !self.is_reported || new_failures > 0 {
             self.is_reported = true;
             step.actions.push(Action::Report {
@@ -274,7 +303,7 @@ impl Diagnosis {
         if self.has_pods() {
             verdicts
                 .extend(self.investigations.iter().filter_map(|one| Some((one.verdict()?.clone(), one.class.clone()))));
-            verdicts.retain(|(verdict, _)| verdict.outcome == Outcome::Fails);
+            verdicts.retain(|(verdict, _)| matches!(verdict.outcome, Outcome::Fails | Outcome::Waiting));
         }
         let listed_pods = self.group.failures().take(MAX_LISTED).map(|failure| failure.pod.name.clone()).collect();
         step.actions.push(Action::Announce(step.diagnosis.clone(), Announcement { verdicts, listed_pods }));

@@ -11,7 +11,7 @@ use super::nodes::{Assignment, Nodes};
 use super::step::{POLL, Step};
 use crate::cluster::Failure;
 use crate::cluster::group::ErrorClass;
-use crate::model::cause::Category;
+use crate::model::cause::{Category, Cause};
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Answer, Evidence, Position, Question};
 use crate::model::verdict::{Outcome, Verdict};
@@ -71,6 +71,11 @@ impl Investigation {
 
     pub fn is_settled(&self) -> bool {
         self.is_settled
+    }
+
+    /// A pull that takes long is no failure by itself, so nothing is published until a replay has had its say.
+    pub fn has_nothing_to_report(&self) -> bool {
+        self.class.first().is_taking_long() && self.verdict.is_none()
     }
 
     pub fn awaits(&self, id: CallId) -> bool {
@@ -134,6 +139,7 @@ impl Investigation {
                 self.answers.note_change(now);
             }
             self.has_news |= before.agent != next.agent
+                || (next.failure.symptom().is_none() && before.failure.trigger != next.failure.trigger)
                 || before.comparison_nodes != next.comparison_nodes
                 || before.other_failing_nodes != next.other_failing_nodes;
         }
@@ -142,8 +148,9 @@ impl Investigation {
 
     fn read_cluster(&mut self, failure: &Arc<Failure>, step: &mut Step) {
         let is_poll_due = step.is_due(POLL, &mut self.polled_at);
-        // A recovery can run out by time alone.
-        self.has_news |= is_poll_due && self.earlier.as_ref().is_some_and(|verdict| verdict.outcome != Outcome::Fails);
+        // A recovery can run out by time alone, and a long pull's verdict says how long it has taken.
+        let may_be_over = self.earlier.as_ref().is_some_and(|verdict| verdict.outcome != Outcome::Fails);
+        self.has_news |= is_poll_due && (may_be_over || failure.is_taking_long());
         if self.evidence_call.is_some() {
             return;
         }
@@ -184,6 +191,7 @@ impl Investigation {
         let category = evidence.symptom().map(|error| error.cause.category());
         let circumstances = Circumstances {
             verdict,
+            is_long_pull: self.class.first().is_taking_long(),
             expects_timeouts: matches!(category, Some(Category::Network | Category::Node)),
             last_failed_at: self.class.last_failed_at(),
         };
@@ -193,7 +201,7 @@ impl Investigation {
     fn apply_rules(&mut self, known: &Arc<Evidence>, assignment: &Assignment, step: &mut Step) {
         self.has_news = false;
         let last_failed_at = self.class.last_failed_at().or(known.last_failed_at);
-        let evidence = Evidence {
+        let mut evidence = Evidence {
             here: Some(Position::Cluster),
             agent: assignment.agent.clone(),
             comparison_nodes: assignment.comparison_nodes.clone(),
@@ -203,6 +211,10 @@ impl Investigation {
             answers: self.answers.valid().map(|(question, answer)| (question.clone(), answer.clone())).collect(),
             ..Evidence::clone(known)
         };
+        // An error may have been recalled with the evidence. Any other trigger is as the pod has it now.
+        if assignment.failure.symptom().is_none() {
+            evidence.trigger = assignment.failure.trigger.clone();
+        }
         let (verdict, open) = (step.settings.rules)(&evidence, step.now);
         let call = |step: &mut Step, question: &Question, freshness| {
             step.call(Call::Ask { evidence: known.clone(), question: question.clone().into(), freshness })
@@ -212,7 +224,8 @@ impl Investigation {
         let is_complete = !self.answers.has_pending();
         // While a recheck is under way the settled verdict stands, unless it says Fixed of a pull that fails again.
         let was_passing = self.verdict.as_ref().is_some_and(|shown| shown.outcome != Outcome::Fails);
-        let is_worth_showing = is_complete || !self.is_settled || (was_passing && verdict.outcome == Outcome::Fails);
+        let is_a_start = !self.is_settled && (verdict.cause != Cause::Unknown || evidence.symptom().is_some());
+        let is_worth_showing = is_complete || is_a_start || (was_passing && verdict.outcome == Outcome::Fails);
         if is_worth_showing && !self.verdict.as_ref().is_some_and(|shown| shown.means_the_same_as(&verdict)) {
             self.verdict = Some(verdict.clone().into());
         }

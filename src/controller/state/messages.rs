@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::runtime::watcher::Event;
 
 use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus, Workload};
-use crate::cluster::group::{ErrorClass, ObjectKey};
-use crate::cluster::{Failure, ImageUse, Pod, PodEvent, PodFacts};
+use crate::cluster::group::ErrorClass;
+use crate::cluster::{Failure, ImageUse, InspectedImage, ObjectKey, Pod, PodEvent, PodFacts};
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Evidence, Question};
 use crate::model::observation::{Freshness, Observation};
@@ -20,7 +21,8 @@ pub enum WatchScope {
     Namespace(String),
 }
 
-/// Within a scope, diagnoses are listed first, then pods, then events: each is read in the light of the one before.
+/// Within a scope, diagnoses are listed first, then pods, then the events that end a pull, then those that begin one:
+/// each is read in the light of the one before.
 pub enum Input {
     Diagnosis(WatchScope, Box<Event<PullDiagnosis>>),
     Pod(WatchScope, Box<Event<Pod>>),
@@ -29,6 +31,19 @@ pub enum Input {
     Agents(BTreeSet<String>),
     /// `None` if the pod is gone or can't be read.
     PodRead(ObjectKey, Option<Box<Pod>>),
+    /// `None` if the pod is gone.
+    PullingPodRead {
+        uid: String,
+        pod: Option<Box<Pod>>,
+    },
+    NodeRead {
+        name: String,
+        is_ready: bool,
+    },
+    Inspected {
+        image: InspectedImage,
+        is_at_fault: bool,
+    },
     WorkloadRead {
         owner_uid: String,
         workload: Option<Workload>,
@@ -38,6 +53,13 @@ pub enum Input {
 
 pub enum Action {
     ReadPod(ObjectKey),
+    ReadPullingPod {
+        uid: String,
+        pod: ObjectKey,
+    },
+    ReadNode(String),
+    /// Finds out whether the image is why this container won't start.
+    Inspect(InspectedImage, Arc<Failure>),
     ReadWorkload {
         owner_uid: String,
         pod: Arc<PodFacts>,
@@ -60,6 +82,10 @@ pub enum Action {
     Synced(WatchScope),
     NamespaceFull {
         pod: ObjectKey,
+    },
+    PullFinished {
+        registry: String,
+        took: Duration,
     },
     EventDropped,
     Panicked(ObjectKey),

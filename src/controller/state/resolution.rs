@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::messages::{Call, CallId};
-use super::step::{self, POLL, Step};
+use super::step::{self, POLL, STAYS_RUNNING, Step};
 use crate::api::{PullDiagnosisSpec, PullDiagnosisStatus};
 use crate::cluster::status::{Ending, Outlook};
 use crate::cluster::{Failure, FailureEnd, ImageUse, Pod, PodFacts, as_workload};
+use crate::model::evidence::Trigger;
 use crate::model::verdict::Scope;
 
 /// A workload makes the pod that replaces a deleted one within this time.
@@ -188,6 +189,10 @@ impl Resolution {
         let is_about_sandbox = self.is_about_sandbox();
         let (Some(start), Some(affected)) = (&mut self.start, &findings.affected) else { return Proof::Nothing };
         let failure = self.last_failure.as_deref();
+        let may_crash = failure.is_some_and(|failure| matches!(failure.trigger, Trigger::WontStart(_)));
+        if may_crash && !step.has_elapsed(STAYS_RUNNING, start.seen_at) {
+            return Proof::NotYetKnown;
+        }
         let is_same_node = start.pod.node.as_ref().is_some_and(|node| affected.nodes.contains(node));
         let has_same_secrets = failure.is_none_or(|failure| failure.pod.has_same_secrets_as(&start.pod));
         let is_replacement = replaces(&start.pod, spec, &affected.pods);

@@ -5,15 +5,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::messages::{Action, Call, CallId};
-use crate::cluster::group::ObjectKey;
+use crate::cluster::ObjectKey;
 use crate::model::evidence::{Evidence, Question};
 use crate::model::verdict::Verdict;
 
 /// How often a diagnosis looks at what no watch tells it: Secrets, templates, and which nodes it may ask.
 pub const POLL: Duration = Duration::from_secs(10);
+/// A container that crashes as it starts may show as running, though not for this long.
+pub const STAYS_RUNNING: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Settings {
+    pub slow_pull_after: Duration,
     pub recheck_interval: Duration,
     pub pods_gone_after: Duration,
     pub retention: Duration,

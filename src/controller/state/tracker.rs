@@ -1,15 +1,17 @@
-//! Knows which pods fail, and whose they are. Of a healthy pod it keeps nothing.
+//! Knows which pods fail: by an error, by a pull that takes long, or by an image that won't start.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
+use super::inspections::{Blame, Inspections};
+use super::long_pulls::LongPulls;
+use super::members::{Change, Members};
 use super::messages::{Action, WatchScope};
-use crate::api::Workload;
-use crate::cluster::group::{Member, ObjectKey};
-use crate::cluster::{Failure, FailureEnd, Pod, PodEvent};
+use super::step::{self, STAYS_RUNNING};
+use crate::cluster::{Failure, FailureEnd, InspectedImage, ObjectKey, Pod, PodEvent};
 use crate::model::symptom::Symptom;
 
 /// Pods that an event has named and that wait to be read. Beyond this, their status will tell.
@@ -18,33 +20,17 @@ const MAX_UNREAD_PODS: usize = 500;
 const MAX_UNREAD_SANDBOXES: usize = 5000;
 const MAX_EVENTS_PER_POD: usize = 16;
 
-pub enum Change {
-    /// The failure is new, or differs from what it was.
-    Fails(Member),
-    Ended(Member, FailureEnd),
-    Action(Action),
-}
-
-#[derive(Default)]
 pub struct Tracker {
-    pods: BTreeMap<ObjectKey, FailingPod>,
+    /// What each failing pod's status and events show. Of a healthy pod, nothing is kept.
+    pods: BTreeMap<ObjectKey, Vec<Arc<Failure>>>,
     /// Failing pods that the list under way has yet to give.
     unlisted: BTreeSet<ObjectKey>,
-    /// By the UID of the ReplicaSet or Job that is being read, then by pod and image.
-    awaiting_workload: BTreeMap<String, BTreeMap<(String, String), Arc<Failure>>>,
     unread: BTreeMap<ObjectKey, UnreadPod>,
-    changes: Vec<Change>,
-}
-
-struct FailingPod {
-    failures: Vec<Arc<Failure>>,
-    owner: Owner,
-}
-
-#[derive(Clone)]
-enum Owner {
-    BeingRead,
-    Known(Option<Workload>),
+    /// Since when a container has been running that used to crash at once.
+    running_since: BTreeMap<ObjectKey, Timestamp>,
+    inspections: Inspections,
+    pub long_pulls: LongPulls,
+    pub members: Members,
 }
 
 /// A pod that only events have shown to fail.
@@ -68,12 +54,46 @@ enum Watched {
 }
 
 impl Tracker {
+    pub fn new(slow_pull_after: Duration) -> Self {
+        Tracker {
+            pods: BTreeMap::new(),
+            unlisted: BTreeSet::new(),
+            unread: BTreeMap::new(),
+            running_since: BTreeMap::new(),
+            inspections: Inspections::default(),
+            long_pulls: LongPulls::new(slow_pull_after),
+            members: Members::default(),
+        }
+    }
+
     pub fn take_changes(&mut self) -> Vec<Change> {
-        std::mem::take(&mut self.changes)
+        for (key, end) in self.long_pulls.take_changes() {
+            self.publish(&key, |_| end);
+        }
+        let actions = self.long_pulls.actions.drain(..).chain(self.inspections.actions.drain(..));
+        self.members.changes.drain(..).chain(actions.map(Change::Action)).collect()
     }
 
     pub fn is_reading(&self) -> bool {
-        !self.awaiting_workload.is_empty() || !self.unread.is_empty()
+        !self.unread.is_empty()
+            || self.members.is_reading()
+            || self.long_pulls.is_reading()
+            || self.inspections.is_reading()
+    }
+
+    pub fn run_timers(&mut self, now: Timestamp) {
+        let has_stayed = |_: &ObjectKey, since: &mut Timestamp| step::after(*since, STAYS_RUNNING) <= now;
+        for (key, _) in self.running_since.extract_if(.., has_stayed).collect::<Vec<_>>() {
+            let mut failures = self.pods.remove(&key).unwrap_or_default();
+            failures.retain(|failure| !failure.is_a_crash());
+            self.set_failures(key, failures, |_| FailureEnd::Pulled);
+        }
+        self.long_pulls.run_timers(now);
+    }
+
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        let next_stay = self.running_since.values().min().map(|since| step::after(*since, STAYS_RUNNING));
+        self.long_pulls.next_timer().into_iter().chain(next_stay).min()
     }
 
     pub fn on_list_start(&mut self, scope: &WatchScope) {
@@ -83,33 +103,44 @@ impl Tracker {
         }
     }
 
-    pub fn on_list_end(&mut self, scope: &WatchScope) {
+    pub fn on_list_end(&mut self, scope: &WatchScope, now: Timestamp) {
         let gone: Vec<ObjectKey> = self.unlisted.extract_if(.., |key| scope.contains(key)).collect();
         for key in &gone {
             self.forget(key);
         }
+        self.long_pulls.on_list_end(scope, now);
     }
 
-    /// `changed_at` is `None` for a pod from a list.
-    pub fn on_pod(&mut self, pod: &Pod, changed_at: Option<Timestamp>) {
+    /// `is_watched` is false for a pod from a list.
+    pub fn on_pod(&mut self, pod: &Pod, is_watched: bool, now: Timestamp) {
         let key = ObjectKey::of(pod);
         self.unlisted.remove(&key);
         if let Some(unread) = self.unread.get_mut(&key) {
             unread.watched = Watched::Version(pod.clone().into());
         }
-        self.update(key, pod, Vec::new(), changed_at);
+        self.long_pulls.on_pod(pod, false, now);
+        // A pod that runs once has ended by the time that its crash shows.
+        if is_watched && pod.has_failed() {
+            for failure in pod.start_failures().take(1).map(Arc::new) {
+                self.inspections.request(&failure, now);
+                self.report_once(failure);
+            }
+        }
+        self.update(key, pod, Vec::new(), is_watched, now);
     }
 
-    pub fn on_pod_deleted(&mut self, pod: &Pod) {
+    pub fn on_pod_deleted(&mut self, pod: &Pod, now: Timestamp) {
         let key = ObjectKey::of(pod);
         if let Some(unread) = self.unread.get_mut(&key) {
             unread.watched = Watched::Deletion;
         }
+        self.long_pulls.on_pod(pod, true, now);
         self.forget(&key);
     }
 
     /// An event can come seconds before the status, and is all there is of a failing pause image.
     pub fn on_new_event(&mut self, event: PodEvent, now: Timestamp) {
+        self.long_pulls.on_event(&event, true, now);
         let Some(symptom) = event.symptom() else { return };
         if !self.add_to_known_failure(&event, now, symptom.sandbox) {
             self.read_pod(event, &symptom, Some(now));
@@ -119,9 +150,10 @@ impl Tracker {
     /// A listed event may be long over. It is followed up only where the pod's status could hide the failure: for a
     /// pause image, and for a pod that `was_failing`, which may be in a crash back-off just now.
     pub fn on_old_event(&mut self, event: PodEvent, was_failing: impl FnOnce(&ObjectKey) -> bool, now: Timestamp) {
+        self.long_pulls.on_event(&event, false, now);
         let Some(symptom) = event.symptom() else { return };
         let failed_at = event.last_timestamp.map_or(Timestamp::MIN, |at| at.min(now));
-        if !self.add_to_known_failure(&event, failed_at, false) && (symptom.sandbox || was_failing(&pod_of(&event))) {
+        if !self.add_to_known_failure(&event, failed_at, false) && (symptom.sandbox || was_failing(&event.pod())) {
             self.read_pod(event, &symptom, None);
         }
     }
@@ -141,33 +173,40 @@ impl Tracker {
             // An event's own time is by the node's clock.
             failure.failed_at = unread.reported_at.or(failure.failed_at.min(Some(now)));
         }
-        self.update(key.clone(), &pod, reported, None);
+        self.update(key.clone(), &pod, reported, false, now);
         if is_deleted {
             self.forget(key);
         }
     }
 
-    pub fn on_workload(&mut self, owner_uid: &str, workload: Option<Workload>) {
-        for failure in self.awaiting_workload.remove(owner_uid).unwrap_or_default().into_values() {
-            let key = ObjectKey { namespace: failure.pod.namespace.clone(), name: failure.pod.name.clone() };
-            let pod = self.pods.get_mut(&key).filter(|pod| pod.failures.contains(&failure));
-            let member = Member { workload: workload.clone(), failure };
-            self.changes.push(Change::Fails(member.clone()));
-            match pod {
-                Some(pod) => pod.owner = Owner::Known(workload.clone()),
-                // The failure is over already, and still gets its diagnosis.
-                None => self.changes.push(Change::Ended(member, FailureEnd::PodGone)),
+    pub fn on_inspected(&mut self, image: InspectedImage, is_at_fault: bool, now: Timestamp) {
+        for failure in self.inspections.on_result(image, is_at_fault, now) {
+            let key = failure.pod.key();
+            match self.pods.remove(&key) {
+                Some(failures) => self.set_failures(key, failures, |_| FailureEnd::PodGone),
+                None => self.report_once(failure),
             }
+        }
+    }
+
+    /// For a failure whose pod has ended. It still gets its diagnosis.
+    fn report_once(&mut self, failure: Arc<Failure>) {
+        if self.inspections.blame(&failure) == Blame::Image {
+            let key = failure.pod.key();
+            self.members.set(&key, vec![failure], |_| FailureEnd::PodGone);
+            self.publish(&key, |_| FailureEnd::PodGone);
         }
     }
 
     /// Returns whether the event is about a known failure. The status has the last word on its error, if it has one.
     fn add_to_known_failure(&mut self, event: &PodEvent, failed_at: Timestamp, replaces_error: bool) -> bool {
-        let key = pod_of(event);
-        let mut failures = self.pods.get(&key).map(|pod| pod.failures.clone()).unwrap_or_default();
+        let key = event.pod();
+        let mut failures = self.pods.get(&key).cloned().unwrap_or_default();
         let found = failures.iter_mut().find_map(|known| Some((known.with_error_of(event)?, known)));
-        let Some((reported, known)) = found else { return false };
-        let mut updated = if known.lacks_error() || replaces_error {
+        let Some((reported, known)) = found else { return self.end_long_pull(event, failed_at) };
+        let mut updated = if known.symptom().is_none() && !replaces_error && event.last_timestamp < known.last_ran_at {
+            return true;
+        } else if known.symptom().is_none() || known.lacks_error() || replaces_error {
             reported
         } else if known.meaning == reported.meaning {
             Failure::clone(known)
@@ -180,12 +219,22 @@ impl Tracker {
         true
     }
 
+    /// The error of a pull that took long follows it without a gap. Returns whether the event is that error.
+    fn end_long_pull(&mut self, event: &PodEvent, failed_at: Timestamp) -> bool {
+        let key = event.pod();
+        let ended = self.long_pulls.ended_failure_of(&key);
+        let Some(mut failure) = ended.and_then(|long_pull| long_pull.with_error_of(event)) else { return false };
+        failure.failed_at = Some(failed_at);
+        self.pods.entry(key).or_default().push(failure.into());
+        true
+    }
+
     fn read_pod(&mut self, event: PodEvent, symptom: &Symptom, reported_at: Option<Timestamp>) {
         if self.unread.len() >= if symptom.sandbox { MAX_UNREAD_SANDBOXES } else { MAX_UNREAD_PODS } {
-            return self.changes.push(Change::Action(Action::EventDropped));
+            return self.members.changes.push(Change::Action(Action::EventDropped));
         }
-        let unread = self.unread.entry(pod_of(&event)).or_insert_with_key(|key| {
-            self.changes.push(Change::Action(Action::ReadPod(key.clone())));
+        let unread = self.unread.entry(event.pod()).or_insert_with_key(|key| {
+            self.members.changes.push(Change::Action(Action::ReadPod(key.clone())));
             UnreadPod::default()
         });
         unread.reported_at = unread.reported_at.max(reported_at);
@@ -194,60 +243,58 @@ impl Tracker {
         }
     }
 
-    fn update(&mut self, key: ObjectKey, pod: &Pod, reported: Vec<Failure>, changed_at: Option<Timestamp>) {
-        let mut known = self.pods.get(&key).map(|pod| pod.failures.clone()).unwrap_or_default();
-        // Another pod has taken the name, or this one was orphaned or adopted, and so belongs to other diagnoses.
+    fn update(&mut self, key: ObjectKey, pod: &Pod, reported: Vec<Failure>, is_watched: bool, now: Timestamp) {
+        let mut known = self.pods.get(&key).cloned().unwrap_or_default();
         if let Some(before) = known.first().map(|failure| failure.pod.clone())
             && let facts = Arc::new(pod.facts())
-            && (before.event_uid != facts.event_uid || before.controller != facts.controller)
+            && !before.is_same_member(&facts)
         {
             self.forget(&key);
             known.retain(|failure| failure.pod.event_uid == facts.event_uid);
             known.iter_mut().for_each(|failure| Arc::make_mut(failure).pod = facts.clone());
         }
         known.extend(reported.into_iter().map(Arc::new));
-        let failures = pod.failures(&known, changed_at).into_iter().map(Arc::new).collect();
+        let failures: Vec<_> = pod.failures(&known, is_watched.then_some(now)).into_iter().map(Arc::new).collect();
+        if failures.is_empty() && known.is_empty() {
+            return;
+        }
+        for failure in &failures {
+            self.inspections.request(failure, now);
+        }
+        let mut crashes = failures.iter().filter(|failure| failure.is_a_crash()).peekable();
+        if crashes.peek().is_some() && crashes.all(|failure| pod.is_running(failure)) {
+            self.running_since.entry(key.clone()).or_insert(now);
+        } else {
+            self.running_since.remove(&key);
+        }
         self.set_failures(key, failures, |ended| pod.end_of(ended));
     }
 
     fn forget(&mut self, key: &ObjectKey) {
+        self.running_since.remove(key);
         self.set_failures(key.clone(), Vec::new(), |_| FailureEnd::PodGone);
     }
 
-    fn set_failures(&mut self, key: ObjectKey, failures: Vec<Arc<Failure>>, end_of: impl Fn(&Failure) -> FailureEnd) {
-        let before = self.pods.remove(&key).unwrap_or(FailingPod { failures: Vec::new(), owner: Owner::BeingRead });
-        let mut owner = before.owner;
-        if let Owner::Known(workload) = &owner {
-            for ended in before.failures.iter().filter(|old| failures.iter().all(|new| new.image != old.image)) {
-                let member = Member { workload: workload.clone(), failure: ended.clone() };
-                self.changes.push(Change::Ended(member, end_of(ended)));
-            }
+    fn set_failures(&mut self, key: ObjectKey, mut failures: Vec<Arc<Failure>>, end: impl Fn(&Failure) -> FailureEnd) {
+        failures.retain(|failure| self.inspections.blame(failure) != Blame::NotTheImage);
+        if failures.is_empty() {
+            self.pods.remove(&key);
+        } else {
+            self.pods.insert(key.clone(), failures);
         }
-        let Some(pod) = failures.first().map(|failure| &failure.pod) else { return };
-        if !pod.has_intermediate_owner() {
-            owner = Owner::Known(pod.workload(pod.controller.as_ref()));
-        }
-        for failure in failures.iter().filter(|failure| !before.failures.contains(failure)) {
-            match &owner {
-                Owner::Known(workload) => {
-                    self.changes.push(Change::Fails(Member { workload: workload.clone(), failure: failure.clone() }));
-                }
-                Owner::BeingRead => self.read_workload(failure),
-            }
-        }
-        self.pods.insert(key, FailingPod { failures, owner });
+        self.publish(&key, end);
     }
 
-    fn read_workload(&mut self, failure: &Arc<Failure>) {
-        let owner_uid = failure.pod.controller.as_ref().map(|owner| owner.uid.clone()).unwrap_or_default();
-        let waiting = self.awaiting_workload.entry(owner_uid.clone()).or_default();
-        if waiting.is_empty() {
-            self.changes.push(Change::Action(Action::ReadWorkload { owner_uid, pod: failure.pod.clone() }));
+    /// A pull that is taking long is later than any error in the status.
+    fn publish(&mut self, key: &ObjectKey, end_of: impl Fn(&Failure) -> FailureEnd) {
+        let mut failures = self.pods.get(key).cloned().unwrap_or_default();
+        failures.retain(|failure| self.inspections.blame(failure) == Blame::Image);
+        if let Some(long_pull) = self.long_pulls.failure_of(key)
+            && failures.iter().all(|other| other.pod.is_same_member(&long_pull.pod))
+        {
+            failures.retain(|failure| failure.image != long_pull.image);
+            failures.push(long_pull.clone());
         }
-        waiting.insert((failure.pod.name.clone(), failure.image.clone()), failure.clone());
+        self.members.set(key, failures, end_of);
     }
-}
-
-fn pod_of(event: &PodEvent) -> ObjectKey {
-    ObjectKey { namespace: event.namespace().unwrap_or_default(), name: event.involved_object.name.clone() }
 }

@@ -4,18 +4,22 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::downloads::{Flow, LARGE_TAG};
 use super::invariants::{SCOPE_TRUE_WITHIN, TRUE_WITHIN, check_scopes, check_settled};
 use super::simulation::{Simulation, settings};
-use super::world::{self, Change, NODES, Name, Template};
+use super::world::{self, Change, FOREIGN_TAG, NODES, Name, Template};
 use super::{minutes, seconds};
+use crate::api::PullDiagnosis;
 use crate::controller::state::Settings;
 use crate::diagnose::tests::random::{for_each_seed, one_in, pick};
 
 const CHANGES: usize = 25;
-const TAGS: [Name; 3] = ["good", "next", "typo"];
+const TAGS: [Name; 6] = ["good", "next", "typo", LARGE_TAG, LARGE_TAG, FOREIGN_TAG];
 const QUIET: Duration = minutes(15);
 /// For a diagnosis in three recheck intervals: one position each time, and each other position once.
 const MAX_QUIET_REPLAYS: usize = 12;
+/// A step in its own age and in its blocker's, and its deletion.
+const MAX_QUIET_WRITES: usize = 3;
 const MAX_REPLAYS_PER_CHANGE: usize = 16;
 const MAX_WRITES_PER_CHANGE: usize = 8;
 
@@ -27,6 +31,7 @@ fn a_diagnosis_is_true_throughout_any_history() {
 fn play(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let mut simulation = Simulation::new(Settings { has_agents: rng.bool(), ..settings(&[]) }, seed);
+    simulation.change(Change::Flow(pick(rng, &[Flow::Slow, Flow::Stalled])));
     for _ in 0..CHANGES {
         match rng.u8(..4) {
             0 => disturb_controller(&mut simulation, rng),
@@ -48,12 +53,15 @@ fn play(seed: u64) {
     check_quiet(simulation);
 }
 
-/// An unchanged failure costs few replays and no write.
+/// An unchanged failure costs few replays, and no write but for the age of a pull.
 fn check_quiet(mut simulation: Simulation) {
     let before = simulation.api.objects.clone();
     simulation.replays.log.clear();
+    simulation.writes.clear();
     simulation.run_for(QUIET);
-    for (name, object) in &simulation.api.objects {
+    assert!(simulation.writes.len() <= before.len() * MAX_QUIET_WRITES, "{:?}", simulation.writes);
+    let says_how_long = |object: &PullDiagnosis| format!("{:?}", object.status).contains(" for over ");
+    for (name, object) in simulation.api.objects.iter().filter(|(_, object)| !says_how_long(object)) {
         assert_eq!(object.status, before[name].status);
         assert_eq!(object.metadata.resource_version, before[name].metadata.resource_version);
     }
@@ -67,7 +75,7 @@ fn random_change(simulation: &Simulation, rng: &mut Rng) -> Change {
     let tag = pick(rng, &TAGS);
     let node = pick(rng, &NODES);
     let conditions = &simulation.world.conditions;
-    match (rng.u8(..16), rng.choice(simulation.world.pods.keys()).cloned()) {
+    match (rng.u8(..20), rng.choice(simulation.world.pods.keys()).cloned()) {
         (0 | 1, _) => Change::Registry { is_up: !conditions.registry_is_up || rng.bool() },
         (2 | 3, _) => Change::Password { is_right: !conditions.password_is_right || rng.bool() },
         (4, _) => Change::Tag { tag, exists: !conditions.tags.contains(tag) },
@@ -78,6 +86,8 @@ fn random_change(simulation: &Simulation, rng: &mut Rng) -> Change {
         (9, Some(pod)) => Change::DeletePod(pod),
         (10, Some(pod)) => Change::Crash(pod),
         (11, Some(pod)) => Change::EditImage(pod, tag),
+        (12 | 13, _) => Change::Flow(pick(rng, &[Flow::Fast, Flow::Slow, Flow::Stalled, Flow::Stalled])),
+        (14, _) => Change::LoseEvents(rng.bool()),
         _ => {
             let nodes = NODES.into_iter().filter(|other| *other == node || one_in(rng, 3)).collect();
             Change::Apply(deployment, Template { tag, always_pulls: one_in(rng, 3), nodes })

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::api_server::ApiServer;
+use super::downloads::{Download, Flow, LARGE_TAG};
 use super::kubelet::PodModel;
 use super::replies::Replays;
 use super::simulation::{MAX_API_DELAY, MAX_REPLAY_DELAY, Simulation};
@@ -21,6 +22,10 @@ const FOLLOWS_WITHIN: Duration = seconds(30);
 const REPLAY_AGE: Duration = MAX_REPLAY_DELAY.saturating_mul(5);
 /// The recheck interval, and the time for its replays.
 const RECHECKED_WITHIN: Duration = minutes(5).saturating_add(REPLAY_AGE);
+const SLOW_PULL_AFTER: Duration = minutes(2);
+/// A read of the pod and of its node, a replay from each of two positions, and the writes.
+const LONG_PULL_NAMED_WITHIN: Duration = FOLLOWS_WITHIN.saturating_add(MAX_REPLAY_DELAY.saturating_mul(2));
+const LONG_PULL_CAUSES: [&str; 3] = ["PullStalled", "PullSlow", "PullQueued"];
 /// Kubelet's longest back-off, and then the longest wait for a pod to come back.
 pub const TRUE_WITHIN: Duration = minutes(11);
 /// The other nodes are asked again in every third interval.
@@ -32,6 +37,10 @@ pub struct Invariants {
     states: BTreeMap<String, String>,
     /// Since when each claim has been untrue.
     untrue_since: BTreeMap<(String, &'static str), Timestamp>,
+    /// When each Deployment's pull of each tag was last taking long.
+    long_at: BTreeMap<(Option<String>, String), Timestamp>,
+    /// Whether an image has not been readable at some time, so that a look at it may have shown nothing.
+    was_unreadable: bool,
     /// The recent past, each entry with the last time at which it held.
     past: Vec<(Timestamp, Conditions, BTreeSet<&'static str>)>,
 }
@@ -42,13 +51,20 @@ struct Subject<'a> {
     tag: &'a str,
     status: &'a PullDiagnosisStatus,
     failing: Vec<&'a PodModel>,
+    downloads: Vec<&'a Download>,
 }
 
 impl<'a> Subject<'a> {
     fn of(object: &'a PullDiagnosis, world: &'a World) -> Option<Self> {
         let deployment = object.spec.workload.as_ref().map(|workload| &*workload.name);
         let tag = object.spec.image.rsplit(':').next()?;
-        Some(Subject { deployment, tag, status: object.status.as_ref()?, failing: world.failing_pods(deployment, tag) })
+        Some(Subject {
+            deployment,
+            tag,
+            status: object.status.as_ref()?,
+            failing: world.failing_pods(deployment, tag),
+            downloads: world.open_downloads(deployment, tag),
+        })
     }
 
     fn reproducing_node(&self) -> Option<&str> {
@@ -70,19 +86,27 @@ impl Invariants {
         self.past.retain(|(at, ..)| *at >= now - REPLAY_AGE);
         self.past.push((now, world.conditions.clone(), replays.agents.difference(&replays.silent).copied().collect()));
         let mut untrue = Vec::new();
-        let mut undiagnosed: BTreeSet<_> =
-            world.pods.values().filter(|pod| pod.failure.is_some()).map(|pod| (pod.deployment, pod.tag)).collect();
+        self.was_unreadable |= !world.conditions.registry_is_up || !world.conditions.password_is_right;
+        let failing = world.pods.values().filter(|pod| self.must_be_seen(pod));
+        let mut undiagnosed: BTreeMap<_, _> = failing.map(|pod| ((pod.deployment, pod.tag), FOLLOWS_WITHIN)).collect();
+        // The controller's clock for a pull starts with its event, or with that event's whole second.
+        for long in world.downloads.open.iter().filter(|it| it.since + SLOW_PULL_AFTER <= now + SEEN_WITHIN) {
+            self.long_at.insert((long.deployment.map(str::to_owned), long.tag.to_owned()), now);
+            if world.pods.contains_key(&long.pod) {
+                undiagnosed.entry((long.deployment, long.tag)).or_insert(LONG_PULL_NAMED_WITHIN);
+            }
+        }
         for (name, object) in &api.objects {
             let Some(subject) = Subject::of(object, world) else { continue };
             if self.states.insert(name.clone(), subject.status.state.clone()).as_ref() != Some(&subject.status.state) {
                 self.check_new_state(&subject, world, now);
             }
             if subject.status.state != "Resolved" {
-                undiagnosed.retain(|pull| *pull != (subject.deployment, subject.tag));
+                undiagnosed.retain(|pull, _| *pull != (subject.deployment, subject.tag));
             }
             untrue.extend(untrue_claims(&subject, world).map(|(claim, limit)| ((name.clone(), claim), limit)));
         }
-        untrue.extend(undiagnosed.iter().map(|pull| ((format!("{pull:?}"), "is not open"), FOLLOWS_WITHIN)));
+        untrue.extend(undiagnosed.iter().map(|(pull, limit)| ((format!("{pull:?}"), "is not open"), *limit)));
 
         self.untrue_since.retain(|known, _| untrue.iter().any(|(claim, _)| claim == known));
         for (claim, limit) in untrue {
@@ -91,10 +115,19 @@ impl Invariants {
         }
     }
 
+    fn must_be_seen(&self, pod: &PodModel) -> bool {
+        pod.failure.is_some_and(|failure| failure.problem != Problem::ForeignPlatform || !self.was_unreadable)
+    }
+
     fn check_new_state(&self, subject: &Subject, world: &World, now: Timestamp) {
-        let Subject { status, tag, .. } = subject;
+        let Subject { deployment, status, tag, .. } = subject;
+        if status.pod_count() > 0 && (status.is_waiting() || LONG_PULL_CAUSES.contains(&&*status.cause)) {
+            let long_at = self.long_at.get(&(deployment.map(str::to_owned), (*tag).to_owned()));
+            assert!(long_at > Some(&(now - FOLLOWS_WITHIN)), "a false alarm at {now}: {status:#?}");
+        }
         if status.state == "Resolved" {
-            let still_failing = subject.failing_since(now - SEEN_WITHIN).next().map(|pod| &pod.name);
+            let still_failing =
+                subject.failing_since(now - SEEN_WITHIN).find(|pod| self.must_be_seen(pod)).map(|pod| &pod.name);
             assert_eq!(still_failing, None, "Resolved at {now} while a pod fails: {status:#?}");
         }
         if status.ending() == Some(crate::cluster::status::Ending::Pulled) {
@@ -115,13 +148,18 @@ impl Invariants {
 
 /// Each with how long it may take the controller to learn better.
 fn untrue_claims(subject: &Subject, world: &World) -> impl Iterator<Item = (&'static str, Duration)> {
-    let Subject { deployment, tag, status, failing } = subject;
+    let Subject { deployment, tag, status, failing, downloads } = subject;
     let is_dropped = deployment.is_some_and(|name| world.deployments.get(name).is_none_or(|it| it.tag != *tag));
-    let is_unwanted = is_dropped && failing.is_empty();
+    let is_awaited = downloads.iter().any(|download| world.pods.contains_key(&download.pod));
+    let is_unwanted = is_dropped && failing.is_empty() && !is_awaited;
     let fails = world.conditions.pull(subject.reproducing_node(), tag).is_err();
     [
         (is_unwanted && status.needs_action(), "asks for action on an image that is not wanted", FOLLOWS_WITHIN),
-        (is_unwanted && status.state != "Resolved", "is open for an image that is not wanted", FOLLOWS_WITHIN),
+        (
+            is_unwanted && downloads.is_empty() && status.state != "Resolved",
+            "is open for an image that is not wanted",
+            FOLLOWS_WITHIN,
+        ),
         (fails && status.state == "Recovering", "says Fixed of a pull that fails", RECHECKED_WITHIN),
     ]
     .into_iter()
@@ -133,27 +171,49 @@ fn untrue_claims(subject: &Subject, world: &World) -> impl Iterator<Item = (&'st
 pub fn check_settled(simulation: &Simulation) {
     for subject in simulation.api.objects.values().map(|object| Subject::of(object, &simulation.world).unwrap()) {
         let status = subject.status;
+        if !subject.downloads.is_empty() {
+            check_stuck(&subject, &simulation.world);
+            continue;
+        }
+        let invariants = simulation.invariants.as_ref().unwrap();
         if subject.failing.is_empty() {
             assert_eq!(status.state, "Resolved", "{status:#?}");
+        }
+        if subject.failing.is_empty() || !subject.failing.iter().all(|pod| invariants.must_be_seen(pod)) {
             continue;
         }
         let cause_of = |pod: &&PodModel| match pod.failure.unwrap().problem {
             Problem::Refused => "ConnectionRefused",
             Problem::WrongPassword => "CredentialsRejected",
             Problem::NoSuchTag => "TagNotFound",
+            Problem::ForeignPlatform => "PlatformMismatch",
         };
-        let others = status.other_causes.iter().map(|other| &*other.cause);
-        let named: BTreeSet<&str> = others.chain([&*status.cause]).collect();
-        assert_eq!(named, subject.failing.iter().map(cause_of).collect(), "{status:#?}");
+        assert_eq!(causes(status), subject.failing.iter().map(cause_of).collect(), "{status:#?}");
         assert_eq!((&*status.state, status.pod_count() as usize), ("Failing", subject.failing.len()), "{status:#?}");
         assert_eq!(status.needs_action(), status.cause != "ConnectionRefused", "{status:#?}");
     }
 }
 
+/// By now, only a stalled download and those behind it are open.
+fn check_stuck(subject: &Subject, world: &World) {
+    let status = subject.status;
+    assert_eq!(world.conditions.flow, Flow::Stalled);
+    // After a new list, a try that follows an error can't be told from the one that gave it.
+    let is_first_try = |download: &&&Download| world.pods.get(&download.pod).is_some_and(|pod| pod.error().is_none());
+    for download in subject.downloads.iter().filter(is_first_try) {
+        let cause = if download.tag == LARGE_TAG { "PullStalled" } else { "PullQueued" };
+        assert!(causes(status).contains(cause) && status.state == "Failing", "{}: {status:#?}", download.pod);
+    }
+}
+
+fn causes(status: &PullDiagnosisStatus) -> BTreeSet<&str> {
+    status.other_causes.iter().map(|other| &*other.cause).chain([&*status.cause]).collect()
+}
+
 /// For a world that has been quiet for [`SCOPE_TRUE_WITHIN`].
 pub fn check_scopes(simulation: &Simulation) {
     let statuses = simulation.api.objects.values().filter_map(|object| object.status.as_ref());
-    for status in statuses.filter(|status| status.state == "Failing") {
+    for status in statuses.filter(|status| status.state == "Failing" && status.cause != "PullQueued") {
         let conditions = &simulation.world.conditions;
         let is_nodes_own = status.cause == "ConnectionRefused" && conditions.registry_is_up;
         // Only a sample of the nodes is compared, and all of those may be blocked.

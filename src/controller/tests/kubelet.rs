@@ -5,9 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::world::{Conditions, NAMESPACE, Name, Problem, Template, image};
+use super::world::{Conditions, FOREIGN_TAG, NAMESPACE, Name, Problem, Template, digest, image};
 use super::{minutes, seconds};
-use crate::cluster::{Pod, PodEvent};
+use crate::cluster::Pod;
 use crate::diagnose::tests::{not_found, refused_error, unauthorized};
 
 const FIRST_BACK_OFF: Duration = seconds(10);
@@ -23,6 +23,10 @@ pub struct PodModel {
     pub failure: Option<PullFailure>,
     /// Whether kubelet has fetched an image for it.
     pub has_pulled: bool,
+    /// While it is, kubelet does nothing else for the pod, and leaves its status as it is.
+    pub is_pulling: bool,
+    /// What the status shows of an earlier image or try.
+    last_tag: Name,
     always_pulls: bool,
     container: Container,
     last_run: Option<(Timestamp, Timestamp)>,
@@ -34,7 +38,6 @@ pub struct PodModel {
 pub struct PullFailure {
     pub problem: Problem,
     pub since: Timestamp,
-    last_try: Timestamp,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +65,8 @@ impl PodModel {
             tag: template.tag,
             failure: None,
             has_pulled: false,
+            is_pulling: false,
+            last_tag: template.tag,
             always_pulls: template.always_pulls,
             container: Container::Creating,
             last_run: None,
@@ -76,6 +81,8 @@ impl PodModel {
 
     pub fn next_sync(&self) -> Option<Timestamp> {
         match self.container {
+            _ if self.is_pulling => None,
+            Container::Running { since } if self.tag == FOREIGN_TAG => Some(since + seconds(1)),
             Container::Running { .. } => None,
             Container::ErrImagePull { until } => Some(until),
             Container::Creating | Container::ImagePullBackOff | Container::CrashLoopBackOff => Some(self.next_try),
@@ -91,7 +98,7 @@ impl PodModel {
     }
 
     pub fn edit_image(&mut self, tag: Name, now: Timestamp) {
-        if tag != self.tag {
+        if tag != self.tag && !self.is_pulling {
             self.crash(now);
             self.tag = tag;
             self.failure = None;
@@ -101,48 +108,53 @@ impl PodModel {
         }
     }
 
+    /// Whether its next sync begins a pull.
+    pub fn will_pull(&self, is_cached: bool) -> bool {
+        !matches!(self.container, Container::ErrImagePull { .. } | Container::Running { .. })
+            && (self.always_pulls || !is_cached)
+    }
+
     pub fn sync(&mut self, conditions: &Conditions, is_cached: bool, now: Timestamp) -> Progress {
+        if self.is_running() {
+            let since = self.failure.map_or(now, |failure| failure.since);
+            self.crash(now);
+            self.failure = Some(PullFailure { problem: Problem::ForeignPlatform, since });
+            self.next_try = now + MAX_BACK_OFF.min(now.duration_since(since).unsigned_abs() + FIRST_BACK_OFF);
+            return Progress::Other;
+        }
         if let Container::ErrImagePull { .. } = self.container {
             // Kubelet checks the crash back-off before the image's.
             let crashed_recently = self.last_run.is_some_and(|(_, end)| now < end + MAX_BACK_OFF);
             self.container = if crashed_recently { Container::CrashLoopBackOff } else { Container::ImagePullBackOff };
             return Progress::Other;
         }
-        let asks_registry = self.always_pulls || !is_cached;
+        let asks_registry = self.always_pulls || !is_cached || self.is_pulling;
+        self.is_pulling = false;
         if asks_registry && let Err(problem) = conditions.pull(Some(self.node), self.tag) {
             let since = self.failure.map_or(now, |failure| failure.since);
-            self.failure = Some(PullFailure { problem, since, last_try: now });
+            self.failure = Some(PullFailure { problem, since });
             self.container = Container::ErrImagePull { until: now + FIRST_BACK_OFF / 2 };
             self.next_try = now + self.back_off;
             self.back_off = MAX_BACK_OFF.min(2 * self.back_off);
             return Progress::Failed;
         }
-        self.failure = None;
+        self.failure = self.failure.filter(|failure| failure.problem == Problem::ForeignPlatform);
+        self.last_tag = self.tag;
         self.has_pulled |= asks_registry;
         self.container = Container::Running { since: now };
         self.back_off = FIRST_BACK_OFF;
         if asks_registry { Progress::Pulled } else { Progress::Other }
     }
 
-    fn error(&self) -> Option<String> {
+    pub fn error(&self) -> Option<String> {
         let image = image(self.tag);
         let error = match self.failure?.problem {
             Problem::Refused => refused_error(),
             Problem::WrongPassword => unauthorized(),
             Problem::NoSuchTag => not_found(&image),
+            Problem::ForeignPlatform => return None,
         };
         Some(format!("failed to pull and unpack image {image:?}: {error}"))
-    }
-
-    pub fn last_event(&self) -> Option<PodEvent> {
-        let event = json!({
-            "metadata": {"name": self.name, "namespace": NAMESPACE},
-            "involvedObject": {"name": self.name, "uid": self.name, "fieldPath": "spec.containers{app}"},
-            "reason": "Failed",
-            "message": format!("Failed to pull image {:?}: {}", image(self.tag), self.error()?),
-            "lastTimestamp": in_seconds(self.failure?.last_try),
-        });
-        Some(serde_json::from_value(event).unwrap())
     }
 
     pub fn object(&self) -> Pod {
@@ -151,8 +163,16 @@ impl PodModel {
             None => ("batch/v1", "Job", self.name.clone(), "OnFailure"),
         };
         let policy = if self.always_pulls { "Always" } else { "IfNotPresent" };
-        let last_run =
-            self.last_run.map(|(start, end)| json!({"startedAt": in_seconds(start), "finishedAt": in_seconds(end)}));
+        let last_run = self
+            .last_run
+            .map(|(start, end)| json!({"startedAt": in_seconds(start), "finishedAt": in_seconds(end), "exitCode": 1}));
+        let status = json!({
+            "name": "app",
+            "image": image(self.last_tag),
+            "imageID": format!("r.test/team/app@{}", digest(self.last_tag)),
+            "state": self.state(),
+            "lastState": {"terminated": last_run},
+        });
         let pod = json!({
             "metadata": {
                 "name": self.name,
@@ -169,9 +189,7 @@ impl PodModel {
                 "imagePullSecrets": [{"name": "regcred"}],
                 "containers": [{"name": "app", "image": image(self.tag), "imagePullPolicy": policy}],
             },
-            "status": {
-                "containerStatuses": [{"name": "app", "state": self.state(), "lastState": {"terminated": last_run}}],
-            },
+            "status": {"containerStatuses": [status]},
         });
         serde_json::from_value(pod).unwrap()
     }
@@ -191,6 +209,6 @@ impl PodModel {
     }
 }
 
-fn in_seconds(at: Timestamp) -> Timestamp {
+pub fn in_seconds(at: Timestamp) -> Timestamp {
     crate::cluster::status::time(at).0
 }

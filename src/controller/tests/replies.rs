@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::world::{Conditions, Name, World, image};
+use super::downloads::{DOWNLOAD_TIME, Flow, LARGE_BYTES, LARGE_TAG, SERIAL_NODE};
+use super::world::{Conditions, FOREIGN_TAG, Name, World, digest, image};
 use crate::api::Workload;
 use crate::cluster::{Failure, ImageUse};
 use crate::controller::state::MAX_SHARED_FAILURE_AGE;
 use crate::diagnose::tests::{GOOD_PASSWORD, down, open_registry, replayed, secret, up};
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Answer, Evidence, Node, Owner, Question, ReplayRequest, Unlisted};
+use crate::model::node_report::PullLimit;
 use crate::model::observation::{Freshness, Observation};
-use crate::model::replay::{Attempt, Depth};
+use crate::model::platform::Platform;
+use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Step};
+use crate::model::sample::{LayerSample, Sample};
 use crate::model::symptom::Symptom;
 
 pub fn credentials(world: &World) -> Credentials {
@@ -24,7 +28,11 @@ pub fn credentials(world: &World) -> Credentials {
 pub fn evidence(world: &World, failure: &Failure) -> Evidence {
     let owner =
         failure.pod.top_owner(None).map(|owner| Owner { kind: owner.kind, name: owner.name, ..Owner::default() });
-    let node = failure.pod.node.clone().map(|name| Node { name, ..Node::default() });
+    let node = failure.pod.node.clone().map(|name| Node {
+        name,
+        platform: Some(Platform::new("linux", "amd64")),
+        ..Node::default()
+    });
     failure.evidence(credentials(world), owner, node)
 }
 
@@ -71,7 +79,12 @@ impl Replays {
         self.log.push((now, request.clone()));
         let observation = observe(match request.from.node_name() {
             Some(node) if !self.agents.contains(node) || self.silent.contains(node) => Answer::Unanswered,
-            _ => Answer::Replay(replayed(&request.from, attempts(conditions, request))),
+            node => {
+                let mut replay = replayed(&request.from, attempts(conditions, request));
+                let limit = |node| if node == SERIAL_NODE { PullLimit::AtMost(1) } else { PullLimit::Unlimited };
+                replay.config.pull_limit = node.map(limit);
+                Answer::Replay(replay)
+            }
         });
         self.shared.push((request.clone(), error, observation.clone()));
         observation
@@ -87,10 +100,33 @@ fn attempts(conditions: &Conditions, ReplayRequest { from, plan, .. }: &ReplayRe
         return down(from, plan);
     }
     let mut attempts = up(from, plan);
-    let tags: Vec<&str> = conditions.tags.iter().copied().collect();
+    let is = |tag| plan.image.target() == tag || plan.image.target() == digest(tag);
+    let mut tags: Vec<&str> = conditions.tags.iter().copied().collect();
+    tags.extend(plan.image.digest.as_deref());
     if let Some(admitted) = attempts.last_mut().filter(|last| last.fault.is_none() && plan.depth > Depth::Connect) {
         admitted.fault = open_registry(plan, &tags).remove(0).fault;
+        admitted.foreign_platform = is(FOREIGN_TAG).then(|| Platform::new("linux", "arm64"));
+        if admitted.fault.is_none() && plan.depth == Depth::Sample {
+            take_sample(admitted, if is(LARGE_TAG) { conditions.flow } else { Flow::Fast });
+        }
         admitted.passed.retain(|(step, _)| admitted.fault.as_ref().is_none_or(|fault| *step < fault.step));
     }
     attempts
+}
+
+fn take_sample(attempt: &mut Attempt, flow: Flow) {
+    let host = attempt.host().to_owned();
+    let layer = match flow {
+        Flow::Fast => LayerSample { size: 1 << 20, bytes_per_second: 1 << 30, is_steady: false },
+        Flow::Slow => {
+            LayerSample { size: LARGE_BYTES, bytes_per_second: LARGE_BYTES / DOWNLOAD_TIME.as_secs(), is_steady: true }
+        }
+        Flow::Stalled => return attempt.fault = Some(Fault { step: Step::Blob, host, kind: FaultKind::Timeout }),
+    };
+    attempt.sample = Some(Sample { layers: vec![layer], host, ..Sample::default() });
+}
+
+/// As the controller's own inspection, which gives up on a registry that it can't read.
+pub fn is_image_at_fault(world: &World, failure: &Failure) -> bool {
+    failure.image == image(FOREIGN_TAG) && world.conditions.registry_is_up && world.conditions.password_is_right
 }

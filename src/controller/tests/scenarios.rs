@@ -16,28 +16,29 @@ use crate::diagnose::diagnose;
 use crate::model::evidence::{Evidence, Question};
 use crate::model::verdict::Verdict;
 
-const WEB: Option<&str> = Some("web");
-const JOBS: Option<&str> = None;
+pub const WEB: Option<&str> = Some("web");
+pub const API: Option<&str> = Some("api");
+pub const JOBS: Option<&str> = None;
 
 impl Simulation {
-    fn deploy(&mut self, name: &'static str, tag: &'static str, nodes: &[&'static str]) {
+    pub fn deploy(&mut self, name: &'static str, tag: &'static str, nodes: &[&'static str]) {
         self.change(Change::Apply(name, template(tag, nodes)));
         self.run_for(seconds(3));
     }
 
     /// The state and the cause.
-    fn says(&self, deployment: Option<&str>, tag: &str) -> String {
+    pub fn says(&self, deployment: Option<&str>, tag: &str) -> String {
         self.status(deployment, tag).map_or("nothing".to_owned(), |status| format!("{} {}", status.state, status.cause))
     }
 
     #[track_caller]
-    fn expect(&mut self, deployment: Option<&str>, tag: &str, limit: Duration, expected: &str) {
+    pub fn expect(&mut self, deployment: Option<&str>, tag: &str, limit: Duration, expected: &str) {
         let is_said = self.run_until(limit, |simulation| simulation.says(deployment, tag) == expected);
         assert!(is_said, "expected {expected}: {:#?}", self.status(deployment, tag));
     }
 
     #[track_caller]
-    fn keeps(
+    pub fn keeps(
         &mut self,
         deployment: Option<&str>,
         tag: &str,
@@ -48,7 +49,7 @@ impl Simulation {
         assert!(!is_broken, "at {}: {:#?}", self.now, self.status(deployment, tag));
     }
 
-    fn pod(&self) -> String {
+    pub fn pod(&self) -> String {
         self.world.pods.keys().next().unwrap().clone()
     }
 
@@ -275,7 +276,7 @@ fn a_new_leader_rewrites_nothing_and_resolves_what_ended_meanwhile() {
     simulation.writes.clear();
     simulation.change(Change::DeleteDeployment("api"));
     simulation.change_leader();
-    simulation.expect(Some("api"), "typo", seconds(5), "Resolved TagNotFound");
+    simulation.expect(API, "typo", seconds(5), "Resolved TagNotFound");
     simulation.run_for(minutes(10));
     assert_eq!(simulation.status(WEB, "typo"), before.as_ref());
     assert!(simulation.writes.len() <= 2, "{:?}", simulation.writes);

@@ -14,9 +14,11 @@ use super::replies::{self, Replays};
 use super::seconds;
 use super::world::{self, Change, NODES, Name, Update, World};
 use crate::api::PullDiagnosisStatus;
+use crate::cluster::Pod;
+use crate::cluster::pulls::{ENDINGS, PULLING};
 use crate::controller::Options;
 use crate::controller::state::messages::{Action, Call, CallId, Input, Reply, WatchScope, Write};
-use crate::controller::state::{EVENT_REASONS, Settings, State};
+use crate::controller::state::{Settings, State};
 
 /// 2026-06-01T12:00:00Z
 const START: Timestamp = Timestamp::constant(1_780_315_200, 0);
@@ -33,6 +35,10 @@ pub struct Simulation {
     pub is_slow: bool,
     /// When each write was sent.
     pub writes: Vec<Timestamp>,
+    /// Of pods and nodes.
+    pub reads: usize,
+    pub inspections: usize,
+    pub are_nodes_ready: bool,
     pub panics: usize,
     pub turned_away: usize,
     /// Off where a test takes away what the invariants presume.
@@ -58,7 +64,8 @@ enum Message {
 enum Watch {
     Diagnoses,
     Pods,
-    Events,
+    /// By reason.
+    Events(String),
 }
 
 /// The controller's defaults, but for these flags.
@@ -89,6 +96,9 @@ impl Simulation {
             replays: Replays::default(),
             is_slow: false,
             writes: Vec::new(),
+            reads: 0,
+            inspections: 0,
+            are_nodes_ready: true,
             panics: 0,
             turned_away: 0,
             invariants: Some(Invariants::default()),
@@ -143,9 +153,9 @@ impl Simulation {
         self.watches.clear();
         let diagnoses = list(self.api.objects.values().cloned()).map(|it| Input::Diagnosis(WatchScope::Cluster, it));
         let pods = list(self.world.pods.values().map(|pod| pod.object())).map(|it| Input::Pod(WatchScope::Cluster, it));
-        let events = list(self.world.pods.values().filter_map(|pod| pod.last_event()));
-        let other_events = EVENT_REASONS[1..].iter().flat_map(|_| list([]));
-        let events = events.chain(other_events).map(|it| Input::PodEvent(WatchScope::Cluster, it));
+        let events_of = |reason| list(self.world.events.values().filter(move |it| it.reason == reason).cloned());
+        let events = ENDINGS.into_iter().chain([PULLING]).flat_map(events_of);
+        let events = events.map(|it| Input::PodEvent(WatchScope::Cluster, it));
         for input in diagnoses.chain(pods).chain(events).collect::<Vec<_>>() {
             self.send(Duration::ZERO, Message::Input(input));
         }
@@ -219,9 +229,8 @@ impl Simulation {
             match update {
                 Update::Pod(pod) => self.notify(Watch::Pods, Input::Pod(scope(), Event::Apply(pod).into())),
                 Update::PodDeleted(pod) => self.notify(Watch::Pods, Input::Pod(scope(), Event::Delete(pod).into())),
-                Update::Event(event) => {
-                    self.notify(Watch::Events, Input::PodEvent(scope(), Event::Apply(event).into()))
-                }
+                Update::Event(event) => self
+                    .notify(Watch::Events(event.reason.clone()), Input::PodEvent(scope(), Event::Apply(event).into())),
             }
         }
         for change in std::mem::take(&mut self.api.changes) {
@@ -233,8 +242,20 @@ impl Simulation {
     fn act(&mut self, action: Action) {
         match action {
             Action::ReadPod(key) => {
-                let pod = self.world.pods.get(&key.name).map(|pod| pod.object().into());
+                let pod = self.read_pod(&key.name);
                 self.reply(Input::PodRead(key, pod));
+            }
+            Action::ReadPullingPod { uid, pod } => {
+                let pod = self.read_pod(&pod.name);
+                self.reply(Input::PullingPodRead { uid, pod });
+            }
+            Action::ReadNode(name) => {
+                self.reads += 1;
+                self.reply(Input::NodeRead { name, is_ready: self.are_nodes_ready });
+            }
+            Action::Inspect(image, failure) => {
+                self.inspections += 1;
+                self.reply(Input::Inspected { image, is_at_fault: replies::is_image_at_fault(&self.world, &failure) });
             }
             Action::ReadWorkload { owner_uid, pod } => {
                 self.reply(Input::WorkloadRead { owner_uid, workload: pod.workload(pod.top_owner(None).as_ref()) });
@@ -247,8 +268,14 @@ impl Simulation {
             | Action::Announce(..)
             | Action::Forget(_)
             | Action::Synced(_)
+            | Action::PullFinished { .. }
             | Action::EventDropped => {}
         }
+    }
+
+    fn read_pod(&mut self, name: &str) -> Option<Box<Pod>> {
+        self.reads += 1;
+        self.world.pods.get(name).map(|pod| pod.object().into())
     }
 
     fn perform(&mut self, id: CallId, diagnosis: String, call: Call) {

@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use serde_json::json;
 
-use super::kubelet::{PodModel, Progress};
+use super::downloads::{Download, Downloads, Flow, LARGE_TAG};
+use super::kubelet::{PodModel, Progress, in_seconds};
 use crate::cluster::{Pod, PodEvent};
 
 pub const NAMESPACE: &str = "shop";
 pub const NODES: [&str; 4] = ["node-a", "node-b", "node-c", "node-d"];
+/// Its image pulls, and its container ends at once.
+pub const FOREIGN_TAG: Name = "foreign";
 
 pub type Name = &'static str;
 
@@ -17,6 +21,7 @@ pub enum Problem {
     Refused,
     WrongPassword,
     NoSuchTag,
+    ForeignPlatform,
 }
 
 /// All that decides how a pull ends.
@@ -27,6 +32,7 @@ pub struct Conditions {
     pub tags: BTreeSet<Name>,
     /// The nodes that a firewall keeps from the registry.
     pub blocked: BTreeSet<Name>,
+    pub flow: Flow,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +59,9 @@ pub enum Change {
         node: Name,
         blocks: bool,
     },
+    Flow(Flow),
+    /// Whether the `Pulled` events of live pods are lost.
+    LoseEvents(bool),
     /// Creates a Deployment, rolls it forward or rolls it back.
     Apply(Name, Template),
     DeleteDeployment(Name),
@@ -78,7 +87,12 @@ pub struct World {
     pub pods: BTreeMap<String, PodModel>,
     /// When each tag was last fetched from the registry, by any node.
     pub pulled_at: BTreeMap<Name, Timestamp>,
+    pub downloads: Downloads,
+    /// The latest for each pod and reason.
+    pub events: BTreeMap<(String, Name), PodEvent>,
     pub updates: Vec<Update>,
+    events_made: usize,
+    loses_events: bool,
     /// The tags that each node has.
     cached: BTreeSet<(Name, Name)>,
     pods_made: usize,
@@ -86,6 +100,10 @@ pub struct World {
 
 pub fn image(tag: &str) -> String {
     format!("r.test/team/app:{tag}")
+}
+
+pub fn digest(tag: &str) -> String {
+    format!("sha256:{}", crate::text::stable_hash(&[tag]))
 }
 
 pub fn template(tag: Name, nodes: &[Name]) -> Template {
@@ -108,16 +126,25 @@ impl Conditions {
 }
 
 impl World {
-    /// Only the tag `good` exists.
+    /// The tags `good`, `large` and `foreign` exist.
     pub fn new() -> Self {
-        let conditions =
-            Conditions { registry_is_up: true, password_is_right: true, tags: ["good"].into(), blocked: [].into() };
+        let conditions = Conditions {
+            registry_is_up: true,
+            password_is_right: true,
+            tags: ["good", LARGE_TAG, FOREIGN_TAG].into(),
+            blocked: [].into(),
+            flow: Flow::Fast,
+        };
         World {
             conditions,
             deployments: BTreeMap::new(),
             pods: BTreeMap::new(),
             pulled_at: BTreeMap::new(),
+            downloads: Downloads::default(),
+            events: BTreeMap::new(),
             updates: Vec::new(),
+            events_made: 0,
+            loses_events: false,
             cached: BTreeSet::new(),
             pods_made: 0,
         }
@@ -129,6 +156,8 @@ impl World {
             Change::Password { is_right } => self.conditions.password_is_right = is_right,
             Change::Tag { tag, exists } => set(&mut self.conditions.tags, tag, exists),
             Change::Firewall { node, blocks } => set(&mut self.conditions.blocked, node, blocks),
+            Change::Flow(flow) => self.conditions.flow = flow,
+            Change::LoseEvents(loses) => self.loses_events = loses,
             Change::Apply(name, template) => drop(self.deployments.insert(name, template)),
             Change::DeleteDeployment(name) => drop(self.deployments.remove(name)),
             Change::RunJob { tag, node } => self.create_pod(None, &template(tag, &[]), node, now),
@@ -140,24 +169,81 @@ impl World {
     }
 
     pub fn next_sync(&self) -> Option<Timestamp> {
-        self.pods.values().filter_map(PodModel::next_sync).min()
+        self.pods.values().filter_map(PodModel::next_sync).chain(self.downloads.next_tick()).min()
     }
 
     /// Lets each kubelet do what is due.
     pub fn sync(&mut self, now: Timestamp) {
-        for pod in self.pods.values_mut().filter(|pod| pod.next_sync().is_some_and(|at| at <= now)) {
-            let is_cached = self.cached.contains(&(pod.node, pod.tag));
-            match pod.sync(&self.conditions, is_cached, now) {
-                Progress::Pulled => {
-                    self.cached.insert((pod.node, pod.tag));
-                    self.pulled_at.insert(pod.tag, now);
-                }
-                Progress::Failed => self.updates.extend(pod.last_event().map(Update::Event)),
-                Progress::Other => {}
+        for download in self.downloads.tick(&self.conditions, now) {
+            if self.pods.contains_key(&download.pod) {
+                self.sync_pod(&download.pod, now);
+            } else if self.conditions.pull(Some(download.node), download.tag).is_ok() {
+                self.store_image(&download.pod, download.node, download.tag, now);
+            } else {
+                self.report(&download.pod, download.node, "Failed", "Error: ErrImagePull".to_owned(), now);
             }
-            self.updates.push(Update::Pod(pod.object()));
+        }
+        let due = self.pods.values().filter(|pod| pod.next_sync().is_some_and(|at| at <= now));
+        for name in due.map(|pod| pod.name.clone()).collect::<Vec<_>>() {
+            if !self.begins_long_pull(&name, now) {
+                self.sync_pod(&name, now);
+            }
         }
         self.roll_out(now);
+    }
+
+    fn begins_long_pull(&mut self, name: &str, now: Timestamp) -> bool {
+        let pod = self.pods.get_mut(name).unwrap();
+        let (node, tag) = (pod.node, pod.tag);
+        let is_cached = self.cached.contains(&(node, tag));
+        if !pod.will_pull(is_cached) {
+            return false;
+        }
+        pod.is_pulling = self.downloads.begin(Download::new(pod, is_cached, now), &self.conditions, now);
+        self.report(name, node, "Pulling", format!("Pulling image {:?}", image(tag)), now);
+        self.pods[name].is_pulling
+    }
+
+    fn sync_pod(&mut self, name: &str, now: Timestamp) {
+        let pod = self.pods.get_mut(name).unwrap();
+        let (node, tag) = (pod.node, pod.tag);
+        match pod.sync(&self.conditions, self.cached.contains(&(node, tag)), now) {
+            Progress::Pulled => self.store_image(name, node, tag, now),
+            Progress::Failed => {
+                let message = format!("Failed to pull image {:?}: {}", image(tag), pod.error().unwrap());
+                self.report(name, node, "Failed", message, now);
+            }
+            Progress::Other => {}
+        }
+        self.updates.push(Update::Pod(self.pods[name].object()));
+    }
+
+    fn store_image(&mut self, pod: &str, node: Name, tag: Name, now: Timestamp) {
+        self.cached.insert((node, tag));
+        self.pulled_at.insert(tag, now);
+        if !self.loses_events || !self.pods.contains_key(pod) {
+            self.report(pod, node, "Pulled", format!("Successfully pulled image {:?} in 1s", image(tag)), now);
+        }
+    }
+
+    fn report(&mut self, pod: &str, node: Name, reason: Name, message: String, now: Timestamp) {
+        self.events_made += 1;
+        let event = json!({
+            "metadata": {"name": pod, "namespace": NAMESPACE, "resourceVersion": self.events_made.to_string()},
+            "involvedObject": {"name": pod, "uid": pod, "fieldPath": "spec.containers{app}"},
+            "source": {"host": node},
+            "reason": reason,
+            "message": message,
+            "lastTimestamp": in_seconds(now),
+        });
+        let event: PodEvent = serde_json::from_value(event).unwrap();
+        self.events.insert((pod.to_owned(), reason), event.clone());
+        self.updates.push(Update::Event(event));
+    }
+
+    /// Those of this Deployment and tag, or with `None` the Jobs'. Their pods may have been deleted.
+    pub fn open_downloads(&self, deployment: Option<&str>, tag: &str) -> Vec<&Download> {
+        self.downloads.open.iter().filter(|it| it.deployment == deployment && it.tag == tag).collect()
     }
 
     /// Those whose last try at this tag failed. `deployment` is `None` for Jobs.

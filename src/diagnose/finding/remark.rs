@@ -70,6 +70,8 @@ pub enum NodeRemark<'a> {
     NotSampled,
     StandIn(&'a Position),
     RuntimeUntested,
+    /// The runtime retries a refusal without a word to kubelet.
+    RetriesInSilence,
 }
 
 #[derive(Clone)]

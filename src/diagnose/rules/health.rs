@@ -5,13 +5,14 @@ use crate::diagnose::finding::Finding;
 use crate::diagnose::pull::Pull;
 use crate::diagnose::replays::Replays;
 use crate::model::cause::{Category, Condition, FixIn, Stage};
+use crate::model::evidence::Trigger;
 use crate::model::replay::Step;
 use crate::model::verdict::{Health, Outcome, Scope};
 
 pub fn assess(pull: &Pull, replays: &Replays, finding: &Finding) -> Health {
     match finding.outcome {
         Outcome::Fails => while_failing(pull, replays, finding),
-        Outcome::MayBeOver => Health { reference_valid: Some(true), ..Health::default() },
+        Outcome::Waiting | Outcome::MayBeOver => Health { reference_valid: Some(true), ..Health::default() },
         Outcome::Recovering { .. } | Outcome::Pulls => Health::PASSING,
     }
 }
@@ -20,7 +21,8 @@ fn while_failing(pull: &Pull, replays: &Replays, finding: &Finding) -> Health {
     let category = finding.cause.category();
     let reproducing = replays.all().find(|result| Some(&result.replay.from) == finding.reproduced_from.as_ref());
     let got_answer = pull.error.is_some_and(got_an_answer) || (reproducing.is_some() && category != Category::Node);
-    let got_manifest = pull.error.is_some_and(|error| matches!(error.stage, Stage::Blob | Stage::Unpack))
+    let got_manifest = matches!(pull.evidence.trigger, Trigger::WontStart(_))
+        || pull.error.is_some_and(|error| matches!(error.stage, Stage::Blob | Stage::Unpack))
         || reproducing.is_some_and(|result| result.has_passed(Step::Manifest));
     let only_node_fails = finding.scope == Scope::Node && category != Category::Reference;
     let node_is_fine = pull.evidence.node.as_ref().is_some_and(|node| !node.disk_pressure)

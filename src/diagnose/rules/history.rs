@@ -1,14 +1,14 @@
 //! Rule 6: what the last verdict on the same error, and the error's age, make of what the replays show now.
 
 use super::node;
-use crate::diagnose::finding::Doubt;
+use crate::diagnose::finding::{Doubt, Finding};
 use crate::diagnose::pull::Pull;
 use crate::diagnose::registries::Cloud;
 use crate::diagnose::replay::{ReplayResult, Role};
 use crate::diagnose::replays::Replays;
 use crate::diagnose::reproduction::Reproduction;
 use crate::model::cause::{Category, Cause, FixIn, Retry};
-use crate::model::evidence::{Position, Purpose};
+use crate::model::evidence::{Position, Purpose, Trigger};
 use crate::model::replay::{Depth, FaultKind, Step};
 use crate::model::report::{Credential, CredentialOutcome};
 use crate::model::verdict::{Outcome, Scope, Verdict};
@@ -47,6 +47,14 @@ pub fn assess<'a>(pull: &Pull<'a>, replays: &Replays<'a>, found: &Verdict) -> Ch
         }
         change => change,
     }
+}
+
+/// Where there is no error: the earlier verdict, while nothing is known against it.
+pub fn outlasting<'a>(pull: &Pull<'a>, found: &Finding) -> Option<&'a Verdict> {
+    // A registry that can't be asked again doesn't change the image that the node has.
+    let is_about_image = matches!(pull.evidence.trigger, Trigger::WontStart(_));
+    let is_undecided = found.cause == Cause::Unknown && (pull.has_open_questions() || is_about_image);
+    if is_undecided { pull.evidence.earlier.as_ref() } else { None }
 }
 
 fn compare<'a>(pull: &Pull<'a>, replays: &Replays<'a>, found: &Verdict, earlier: &'a Verdict) -> Change<'a> {

@@ -7,6 +7,7 @@ mod notes;
 mod process;
 
 pub use self::loopback::explain_loopback;
+pub use self::notes::note_missing_agent;
 pub use self::process::{has_unseen_proxy, note_recent_edit};
 use crate::diagnose::finding::Finding;
 use crate::diagnose::pull::Pull;

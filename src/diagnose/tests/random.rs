@@ -177,6 +177,7 @@ fn config(rng: &mut Rng) -> ConfigReport {
         host_dir: rng.bool().then(|| "/etc/containerd/certs.d/r.test".to_owned()),
         has_proxy: one_in(rng, 4),
         read_at_start: Vec::from_iter(one_in(rng, 4).then_some(edit)),
+        pull_limit: None,
     }
 }
 

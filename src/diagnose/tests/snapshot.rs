@@ -53,6 +53,7 @@ pub fn render(verdict: &Verdict) -> String {
     )];
     match verdict.outcome {
         Outcome::Fails => {}
+        Outcome::Waiting => lines.push("outcome: waiting".to_owned()),
         Outcome::MayBeOver => lines.push("outcome: may be over".to_owned()),
         Outcome::Recovering { since } => lines.push(format!("outcome: recovering since {since}")),
         Outcome::Pulls => lines.push("outcome: pulls".to_owned()),

@@ -171,6 +171,12 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
         ),
         Cause::RegistryPolicyBlocked => Text::new(format!("A policy of {host} blocks this pull."))
             .advise("Meet or lift the registry's rule: a scan or signature gate, a quota, billing, or an IP rule."),
+        Cause::PullStalled => Text::new(format!("The pull of {full} hangs at {host}."))
+            .advise(format!("Check the health of {host}, and of the storage or proxy behind it.")),
+        Cause::PullSlow => Text::new(format!("{full_first} arrives slowly."))
+            .advise("Wait. To shorten the next pull, use a closer mirror or a smaller image."),
+        Cause::PullQueued => Text::new("The pull waits behind another on its node.")
+            .advise("Wait. To let pulls run side by side, set serializeImagePulls: false in kubelet's configuration."),
         Cause::NodeDiskFull => Text::new("The node ran out of disk space for the image.")
             .advise("Free or add space in the runtime's data directory; crictl rmi --prune deletes unused images."),
         Cause::LayerExtractionFailed => Text::new(

@@ -41,10 +41,8 @@ pub fn describe(pull: &Pull, image: &Reference, cause: Cause, found: &Reproducti
         FaultKind::BadReply(what) => general.with_summary(format!("{host} breaks the registry protocol: {what}.")),
         FaultKind::NoPlatform { wanted, offered } => {
             let offered = if offered.is_empty() { "no platform at all".to_owned() } else { text::list(offered, 6) };
-            Text::new(format!("{image} has no build for {wanted}; it has {offered}.")).advise(format!(
-                "Build and push the image for {wanted} too, or set nodeSelector kubernetes.io/arch (or /os) to a \
-                 platform that it has."
-            ))
+            Text::new(format!("{image} has no build for {wanted}; it has {offered}."))
+                .advise(phrases::platform_fix(wanted))
         }
         FaultKind::Unsupported(why) => general.with_summary(format!("{image} can't be run: {why}.")),
         FaultKind::Missing(digest) => {
@@ -71,11 +69,16 @@ pub fn describe(pull: &Pull, image: &Reference, cause: Cause, found: &Reproducti
         | FaultKind::Inconclusive(_)
         | FaultKind::LoginsUntried(_) => general,
     };
-    if found.attempt.host() != host {
-        let purpose = if *step == Step::Auth { "for its tokens" } else { "for the image's content" };
+    add_referrer(found, &mut text);
+    text
+}
+
+/// Says why the pull went to the failing host, if that isn't the registry.
+pub fn add_referrer(found: &Reproduction, text: &mut Text) {
+    if found.attempt.host() != found.fault.host {
+        let purpose = if found.fault.step == Step::Auth { "for its tokens" } else { "for the image's content" };
         text.add_detail(say(format!("{} sends clients there {purpose}.", found.attempt.host())));
     }
-    text
 }
 
 pub fn lookup(host: &str, no_such_host: bool, general: Text) -> Text {

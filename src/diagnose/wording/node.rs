@@ -74,6 +74,7 @@ pub fn remark(pull: &Pull, cause: Cause, remark: &NodeRemark) -> Addition {
             "This node was not probed. The replay is from {}, where the same image fails with the same error.",
             position(other)
         )),
+        NodeRemark::RetriesInSilence => say("Kubelet shows no error, because CRI-O waits and tries again by itself."),
         NodeRemark::RuntimeUntested => {
             say("The replay follows this runtime version's source, and has not been compared with the runtime itself.")
         }

@@ -1,5 +1,6 @@
 //! Parts that many sentences share.
 
+use crate::diagnose::pull::Pull;
 use crate::model::credentials::{Flaw, Source};
 use crate::model::evidence::Position;
 use crate::model::reference::Reference;
@@ -11,6 +12,18 @@ pub fn position(position: &Position) -> String {
         Position::Local => "this machine".to_owned(),
         Position::Node(name) => format!("node {name}"),
     }
+}
+
+/// "node a", or "the node".
+pub fn node(pull: &Pull) -> String {
+    pull.evidence.node.as_ref().map_or("the node".to_owned(), |node| format!("node {}", node.name))
+}
+
+pub fn platform_fix(wanted: impl std::fmt::Display) -> String {
+    format!(
+        "Build and push the image for {wanted} too, or set nodeSelector kubernetes.io/arch (or /os) to a platform that \
+         it has."
+    )
 }
 
 /// As it reads after "the login in".

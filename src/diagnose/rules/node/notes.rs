@@ -31,7 +31,7 @@ pub fn add<'a>(pull: &Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
     }
 }
 
-fn note_missing_agent(pull: &Pull, replays: &Replays, finding: &mut Finding) {
+pub fn note_missing_agent(pull: &Pull, replays: &Replays, finding: &mut Finding) {
     let would_tell_more = finding.reproduced_from.is_none() || finding.cause.depends_on_position();
     let is_replayable =
         replays.here.is_some() || pull.is_resolved_by_node || pull.image.as_ref().is_some_and(Reference::is_loopback);

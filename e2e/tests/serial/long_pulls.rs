@@ -1,0 +1,208 @@
+//! Pulls that give no error. They need a short threshold, under which other tests' timeouts would count as stalls.
+
+use e2e::api::{items, text};
+use e2e::*;
+
+const SHORT_THRESHOLD: &str = "diagnoses.slowPullAfter=8s";
+const SERIAL_PULLS: (&str, &str) = (
+    "/etc/kubernetes/kubelet.conf.d/serial.conf",
+    "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nserializeImagePulls: true\n",
+);
+const MB: usize = 1_000_000;
+
+#[track_caller]
+fn waiting(case: &Case, cause: &str, words: &str) -> Diagnosis {
+    let found = case.wait_for(&format!("{cause}, Waiting, saying {words:?}"), |found| {
+        [found.status("state"), found.status("cause")] == ["Waiting", cause] && found.status("summary").contains(words)
+    });
+    println!("{}: {}", case.name, found.brief());
+    found.has("ActionRequired", "False").clone()
+}
+
+#[track_caller]
+fn resolves_as_pulled(case: &Case, open: &Diagnosis) {
+    case.namespace.wait_for_running(case.name);
+    assert_eq!(case.namespace.resolves_soon(open).reason("Resolved"), "Pulled");
+}
+
+fn wait_for_pulling(case: &Case) {
+    let is_ours = |event: &Value| text(&event["involvedObject"]["name"]).starts_with(case.name);
+    wait_until("the pull to begin", || case.namespace.events("Pulling").iter().any(is_ours));
+}
+
+/// What `diagnose --local` says of the case's pod.
+fn diagnose(case: &Case) -> Value {
+    let arguments = format!("diagnose {} --local --namespace {} --output json", case.name, case.namespace);
+    wait_for("the command to find the pull", || {
+        let found: Value = serde_json::from_str(&sh(&format!("\"$PULLDOCTOR_BINARY\" {arguments}"))).unwrap();
+        items(&found).first().cloned().ok_or("nothing")
+    })
+}
+
+#[test]
+fn the_default_install_tells_stalled_from_slow_from_queued() {
+    let _values = controller::with_values(&[SHORT_THRESHOLD, "agent.enabled=false"]);
+    let quiet = Namespace::create();
+    quiet.workload("volume", &quiet.case("volume").image(OPEN)).on(NODE1).edit(mount_absent_config_map).pod();
+    quiet.workload("quick", &quiet.case("quick").image(OPEN)).on(NODE1).pod();
+
+    Namespace::create().cases(&[
+        ("manifest", &|case| {
+            let pace = Pace::stalled();
+            let shared = pace.clone();
+            let front = Front::start(move |request| shared.forward_after(if request.is_manifest() { 0 } else { MB }));
+            case.workload(&case.image(&front.host)).on(NODE1).deployment(2);
+            let words = format!("{} doesn't answer the request for the manifest", front.host);
+            let found = case.confirmed("PullStalled", &words);
+            found.lies_in("Cluster", "Registry").mentions("summary", "for over");
+            pace.release();
+            resolves_as_pulled(case, &found);
+        }),
+        ("token", &|case| {
+            let pace = Pace::stalled();
+            let shared = pace.clone();
+            let tokens = TokenRegistry::with_realm(move |_| {
+                shared.wait();
+                None
+            });
+            tokens.publish(&case.repository());
+            case.workload(&case.image(&tokens.registry.host)).on(NODE1).pod();
+            let found = case.confirmed("PullStalled", &format!("the token server at {}", tokens.realm.host));
+            pace.release();
+            resolves_as_pulled(case, &found);
+        }),
+        ("layer", &|case| {
+            let slow = SlowImage::push(&case.repository(), 2 * MB, Pace::stalled());
+            case.workload(&slow.image).on(NODE1).pod();
+            let found = case.confirmed("PullStalled", "stalls in a layer");
+            wait_until("the pod's event", || {
+                json!(case.namespace.events("PullDiagnosed")).to_string().contains("stalls in a layer")
+            });
+            assert_eq!(diagnose(case)["cause"], "PullStalled");
+            slow.pace.release();
+            resolves_as_pulled(case, &found);
+        }),
+        ("trickle", &|case| {
+            let slow = SlowImage::push(&case.repository(), 30 * MB, Pace::new(100_000));
+            case.workload(&slow.image).on(NODE1).pod();
+            let found = waiting(case, "PullSlow", "minutes left");
+            found.mentions("summary", "The image has 32 MB").mentions("summary", "kB/s");
+            let asked = |request: Request| request.header("range")?.split('-').nth(1)?.parse::<usize>().ok();
+            let sampled: usize = slow.front.requests().into_iter().filter_map(asked).sum();
+            assert!((1..=1 << 20).contains(&sampled), "{sampled}");
+            assert_eq!(diagnose(case)["cause"], "PullSlow");
+            slow.pace.release();
+            resolves_as_pulled(case, &found);
+        }),
+        ("queued", &|case| a_stalled_pull_blocks_its_node_until_kubelet_restarts(case)),
+    ]);
+    assert_eq!(quiet.history(), []);
+}
+
+fn mount_absent_config_map(spec: &mut Value) {
+    spec["volumes"] = json!([{"name": "settings", "configMap": {"name": "absent"}}]);
+    spec["containers"][0]["volumeMounts"] = json!([{"name": "settings", "mountPath": "/settings"}]);
+}
+
+fn a_stalled_pull_blocks_its_node_until_kubelet_restarts(case: &Case) {
+    let serial = NODE2.restart("kubelet", &[], Some(SERIAL_PULLS));
+    let other = Namespace::create();
+    let blocker = other.case("blocker");
+    let slow = SlowImage::push(&blocker.repository(), 2 * MB, Pace::stalled());
+    blocker.workload(&slow.image).on(NODE2).pod();
+    wait_for_pulling(&blocker);
+    case.workload(&case.image(OPEN)).on(NODE2).pod();
+
+    let found = case.likely("PullQueued", "A pull in another namespace");
+    found.lies_in("Node", "Node").mentions("summary", "node node2").mentions("summary", "has stalled");
+    blocker.confirmed("PullStalled", "Another pull on node node2 waits behind it");
+    let local = diagnose(case);
+    assert_eq!([&local["state"], &local["cause"]], ["Failing", "PullQueued"], "{local:#}");
+    let check = pulldoctor(&["check", "--running", "--namespace", &other.name], "");
+    assert!(String::from_utf8_lossy(&check.stdout).contains("Won't pull: PullStalled"), "{check:?}");
+
+    api::delete(&other.path("pods/blocker"));
+    let found = case.likely("PullQueued", "That pod was deleted, and its pull goes on.");
+    assert!(found.advised("End that pull: on node node2,", ".").contains("restart kubelet"));
+    let published = format!("{:?} {}", case.namespace.history(), json!(case.namespace.events("PullDiagnosed")));
+    assert!(!published.contains(&other.name) && !published.contains("blocker"), "{published}");
+
+    drop(serial);
+    resolves_as_pulled(case, &found);
+    other.wait_for_state("Resolved");
+}
+
+#[test]
+fn the_agent_adds_the_nodes_position_and_its_queue() {
+    let _values = controller::with_values(&[SHORT_THRESHOLD]);
+    Namespace::create().cases(&[
+        ("one-node", &|case| {
+            let is_from_node = |request: &Request| request.from.to_string() == NODE1.address;
+            let slow = SlowImage::push_for(&case.repository(), 2 * MB, Pace::stalled(), is_from_node);
+            case.workload(&slow.image).on(NODE1).pod();
+            let found = case.confirmed("PullStalled", "It works from the controller's pod.");
+            found.lies_in("Node", "Node").mentions("reproducedFrom", "Node/node1");
+
+            let leader = controller::leader()["metadata"]["name"].take();
+            api::delete(&format!("/api/v1/namespaces/pulldoctor/pods/{}", text(&leader)));
+            wait_until("the next leader to know the pull", || {
+                controller::leader()["metadata"]["name"] != leader
+                    && controller::metric("pulldoctor_pulls_in_progress", &[]) >= Some(1.0)
+            });
+            slow.pace.release();
+            resolves_as_pulled(case, &found);
+        }),
+        ("behind", &|case| {
+            let _serial = NODE2.restart("kubelet", &[], Some(SERIAL_PULLS));
+            let first = case.namespace.case("first");
+            // Only the runtime's own connection shows this rate.
+            let slow = SlowImage::push_for(&first.repository(), 30 * MB, Pace::new(100_000), Request::is_from_runtime);
+            first.workload(&slow.image).on(NODE2).pod();
+            wait_for_pulling(&first);
+            case.workload(&case.image(OPEN)).on(NODE2).pod();
+
+            waiting(&first, "PullSlow", "minutes left").mentions("confidence", "Confirmed");
+            let found = waiting(case, "PullQueued", "is moving");
+            found.mentions("summary", "node node2 pulls one image at a time. Pod first's pull of");
+            found.mentions("confidence", "Confirmed");
+            slow.pace.release();
+            resolves_as_pulled(case, &found);
+        }),
+    ]);
+    a_node_whose_kubelet_is_gone_raises_nothing();
+    a_pull_that_is_given_up_on_is_a_timeout();
+}
+
+fn a_node_whose_kubelet_is_gone_raises_nothing() {
+    let namespace = Namespace::create();
+    let [gone, alive] = ["gone", "alive"].map(|name| namespace.case(name));
+    let slow = SlowImage::push(&gone.repository(), 2 * MB, Pace::stalled());
+    gone.workload(&slow.image).on(NODE2).pod();
+    wait_for_pulling(&gone);
+    cluster(&["stop", "node2-kubelet"]);
+    let _restarted = Undo::new(|| drop(cluster(&["start", "node2-kubelet"])));
+    // As the node controller does after 50 seconds, well inside the default threshold.
+    let unknown = json!([{"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown"}]);
+    api::patch("/api/v1/nodes/node2/status", &json!({"status": {"conditions": unknown}}));
+
+    // This pull began later, so by its diagnosis the first has been judged.
+    alive.workload(&slow.image).on(NODE1).pod();
+    alive.confirmed("PullStalled", "stalls in a layer");
+    assert!(!format!("{:?}", namespace.history()).contains("\"gone\""), "{:?}", namespace.history());
+}
+
+/// Every runtime gives up on the pause image when kubelet's call times out. Few do so for another.
+fn a_pull_that_is_given_up_on_is_a_timeout() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let slow = SlowImage::push_for(&case.repository(), 2 * MB, Pace::stalled(), Request::is_from_runtime);
+    let _impatient = NODE1.restart("kubelet", &["--runtime-request-timeout=3s"], None);
+    let _pause = NODE1.with_pause_image(&slow.image);
+    case.workload(&case.image(OPEN)).on(NODE1).pod();
+    let found = case.wait_for("a timeout", |found| found.status("cause") == "PullTimeout");
+    println!("timeout: {}", found.brief());
+    found.mentions("state", "Failing").mentions("summary", "pause image").has("ActionRequired", "False");
+    slow.pace.release();
+    namespace.wait_for_running("web");
+    namespace.resolves_soon(&found);
+}

@@ -1,0 +1,46 @@
+//! For text that shows no failed pull: a pull that began and has not ended, or an image that won't start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{Finding, MAX_NAME_BYTES, entries};
+use crate::model::evidence::Trigger;
+use crate::model::long_pull::LongPull;
+use crate::model::start_failure::StartFailure;
+use crate::text::{self, pattern};
+
+pub fn findings(text: &str) -> Vec<Finding> {
+    // JSON escapes the quotation marks.
+    static PULL: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(Pulling|Successfully pulled|Container) image \\?"([^"\\ ]+)\\?""#));
+    static POD: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^Name: +|\b[Pp]od/)([a-z0-9.-]+)"));
+    let mut begun = BTreeSet::new();
+    let mut ended = BTreeSet::new();
+    let mut described = None;
+    for entry in entries::split(text) {
+        let named = POD.captures(&entry).map(|found| text::clean(&found[1], MAX_NAME_BYTES));
+        if entry.starts_with("Name:") {
+            described = named.clone();
+        }
+        let pod = named.or_else(|| described.clone());
+        if let Some(failure) = StartFailure::from_text(&entry) {
+            return vec![finding(None, Trigger::WontStart(failure), Vec::from_iter(pod))];
+        }
+        for found in PULL.captures_iter(&entry) {
+            let pull = (text::clean(&found[2], MAX_NAME_BYTES), pod.clone());
+            let pulls = if &found[1] == "Pulling" { &mut begun } else { &mut ended };
+            pulls.insert(pull);
+        }
+    }
+    let mut open: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (image, pod) in begun.difference(&ended).cloned() {
+        open.entry(image).or_default().extend(pod);
+    }
+    open.into_iter().map(|(image, pods)| finding(Some(image), Trigger::TakingLong(LongPull::default()), pods)).collect()
+}
+
+fn finding(image: Option<String>, trigger: Trigger, pods: Vec<String>) -> Finding {
+    Finding { image, trigger, missing_secrets: Vec::new(), namespace: None, pods, containers: Vec::new() }
+}

@@ -1,0 +1,13 @@
+//! How a pod or a diagnosis is named.
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    pub fn of(object: &impl kube::ResourceExt) -> Self {
+        ObjectKey { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+    }
+}

@@ -1,0 +1,71 @@
+use serde_json::json;
+
+use super::*;
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+/// The version, the reason and the pod, whose namespace has its name.
+type Step = (u64, &'static str, &'static str);
+
+fn after(steps: &[Step]) -> Pulls {
+    let mut pulls = Pulls::default();
+    for step in steps {
+        observe(&mut pulls, *step);
+    }
+    pulls
+}
+
+fn observe(pulls: &mut Pulls, (version, reason, pod): Step) {
+    let event = json!({
+        "metadata": {"namespace": pod, "resourceVersion": version.to_string()},
+        "involvedObject": {"name": pod, "uid": pod},
+        "source": {"host": "node1"},
+        "reason": reason,
+        "message": format!("Pulling image {pod:?}"),
+    });
+    pulls.observe(&serde_json::from_value(event).unwrap(), true, NOW);
+}
+
+fn queue(pulls: &Pulls, pod: &str) -> Option<Queue> {
+    pulls.describe(pod, |namespace| namespace == pod).unwrap().queue
+}
+
+#[test]
+fn events_give_the_same_pulls_in_any_order_and_however_often() {
+    let mut steps = [(1, PULLING, "a"), (2, PULLING, "b"), (3, "Pulled", "b"), (4, PULLING, "c")].repeat(2);
+    steps.extend([(5, "Failed", "c"), (6, PULLING, "c")]);
+    for seed in 0..200 {
+        fastrand::Rng::with_seed(seed).shuffle(&mut steps);
+        let pulls = after(&steps);
+        assert_eq!(pulls.all().map(|(_, pull)| &*pull.uid).collect::<String>(), "ac", "{steps:?}");
+        assert!(queue(&pulls, "c").unwrap().is_overtaken, "{steps:?}");
+    }
+}
+
+#[test]
+fn another_namespaces_pull_is_counted_and_not_named() {
+    let pulls = after(&[(1, PULLING, "a"), (2, PULLING, "b"), (3, PULLING, "c")]);
+    let Queue { ahead, waiting, is_overtaken, first, .. } = queue(&pulls, "b").unwrap();
+    assert_eq!((ahead, waiting, is_overtaken, first.names), (1, 2, false, None));
+    assert_eq!(queue(&pulls, "a"), None);
+}
+
+#[test]
+fn a_deleted_pods_pull_stays_until_a_later_one_ends() {
+    let mut pulls = after(&[(1, PULLING, "a"), (2, PULLING, "b"), (3, PULLING, "c")]);
+    pulls.get_mut("a").unwrap().is_pod_deleted = true;
+    assert!(queue(&pulls, "c").unwrap().first.is_pod_deleted);
+    observe(&mut pulls, (4, "Pulled", "b"));
+    assert_eq!((pulls.len(), queue(&pulls, "c")), (1, None));
+    assert_eq!(pulls.get("c").unwrap().queued_until, Some(NOW));
+}
+
+#[test]
+fn a_pull_whose_ending_may_have_been_forgotten_is_not_taken_for_open() {
+    let mut pulls = after(&[(2, "Pulled", "a")]);
+    for pod in 0..=2 * MAX_ENDINGS {
+        pulls.endings.insert(&pod.to_string(), 3);
+    }
+    observe(&mut pulls, (1, PULLING, "a"));
+    assert_eq!(pulls.len(), 0);
+}

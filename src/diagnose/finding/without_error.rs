@@ -1,0 +1,39 @@
+//! What can be found where no pull has failed.
+
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::long_pull::Queue;
+use crate::model::platform::Platform;
+use crate::model::sample::{Estimate, Sample};
+
+#[derive(Clone)]
+pub enum LongPullFinding<'a> {
+    Hangs(Reproduction<'a>),
+    /// The replay passes, and the runtime's own connections receive nothing.
+    Idle {
+        host: &'a str,
+    },
+    /// The replay has stopped hanging, and the node's pull has not ended.
+    StillOpen,
+    /// The replay passes, and any likely rate would have ended the download long ago.
+    Overdue(&'a Sample),
+    Slow(&'a Sample, Estimate),
+    /// `limit` is how many images the node pulls at once, if that is known.
+    Queued {
+        queue: &'a Queue,
+        limit: Option<u32>,
+    },
+    Unexplained,
+}
+
+#[derive(Clone)]
+pub enum StartFinding<'a> {
+    ForeignPlatform {
+        built_for: &'a Platform,
+        node: &'a Platform,
+        is_proven: bool,
+    },
+    MissingFromStore,
+    /// The error fits another processor's program, and nothing shows which the image is for.
+    ExecFormatError,
+    Unexplained,
+}

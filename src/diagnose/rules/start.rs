@@ -1,0 +1,63 @@
+//! Whether the image is why a container won't start.
+
+use crate::diagnose::finding::{Finding, Reason, StartFinding};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replay::ReplayResult;
+use crate::diagnose::replays::{self, Replays};
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::cause::{Cause, Retry};
+use crate::model::evidence::Purpose;
+use crate::model::reference::Reference;
+use crate::model::replay::Depth;
+use crate::model::start_failure::{Sign, StartFailure};
+use crate::model::verdict::Scope;
+
+pub fn judge<'a>(pull: &'a Pull, failure: &'a StartFailure) -> (Finding<'a>, Replays<'a>) {
+    if failure.sign == Sign::MissingFromStore {
+        let finding = Finding::new(Cause::RuntimeError, Reason::Start(StartFinding::MissingFromStore));
+        let finding = Finding { scope: Scope::Node, retry: Retry::WontHelp, ..finding.confirmed_if(true) };
+        return (finding, Replays::default());
+    }
+    // Pasted text allows no replay.
+    if failure.sign == Sign::ExecFormatError && pull.evidence.here.is_none() {
+        return (
+            Finding::new(Cause::PlatformMismatch, Reason::Start(StartFinding::ExecFormatError)),
+            Replays::default(),
+        );
+    }
+    let replays = inspect(pull, failure);
+    let found = replays.all().find_map(|result| {
+        let finding = if failure.is_a_crash() { foreign(pull, failure, result) } else { artifact(pull, result) };
+        Some(Finding { reproduced_from: Some(result.replay.from.clone()), ..finding? })
+    });
+    (found.unwrap_or_else(|| Finding::new(Cause::Unknown, Reason::Start(StartFinding::Unexplained))), replays)
+}
+
+/// The content is the same from anywhere, and our own replay serves every node. The node may reach what we can't.
+fn inspect<'a>(pull: &'a Pull, failure: &StartFailure) -> Replays<'a> {
+    let Some(image) = &pull.image else { return Replays::default() };
+    let pinned =
+        failure.digest.as_ref().and_then(|digest| Reference::parse(&format!("{}@{digest}", image.name())).ok());
+    let plan = pull.plan(pinned.as_ref().unwrap_or(image), &pull.logins, Depth::Platform);
+    let here = replays::from_here(pull, Purpose::Inspect, &plan);
+    let has_seen_image = here.is_some_and(|here| here.replay.passes() || artifact(pull, here).is_some());
+    if has_seen_image || pull.has_open_questions() {
+        return Replays { here, ..Replays::default() };
+    }
+    Replays { node: replays::on_own_node(pull, Purpose::Inspect, &plan), here, ..Replays::default() }
+}
+
+fn foreign<'a>(pull: &'a Pull, failure: &StartFailure, result: ReplayResult<'a>) -> Option<Finding<'a>> {
+    let built_for = result.replay.attempts.last()?.foreign_platform.as_ref()?;
+    let node = pull.evidence.node.as_ref()?.platform.as_ref().filter(|node| node.is_foreign_to(built_for))?;
+    // Under an emulator, the application may have ended by itself.
+    let is_proven = failure.sign == Sign::ExecFormatError;
+    let reason = Reason::Start(StartFinding::ForeignPlatform { built_for, node, is_proven });
+    Some(Finding::new(Cause::PlatformMismatch, reason).confirmed_if(is_proven))
+}
+
+fn artifact<'a>(pull: &'a Pull, result: ReplayResult<'a>) -> Option<Finding<'a>> {
+    let found = Reproduction::find(pull, result).filter(|found| found.cause == Cause::UnsupportedManifest)?;
+    let finding = Finding::new(found.cause, Reason::Fault(pull.image.as_ref()?, found));
+    Some(Finding { scope: Scope::Cluster, ..finding.confirmed_if(true) })
+}

@@ -1,0 +1,111 @@
+//! How fast an image's layers arrive, and so how long its pull takes. The stored types cross the agent channel.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// containerd's default. CRI-O's is six.
+const PARALLEL_DOWNLOADS: f64 = 3.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// The largest first.
+    pub layers: Vec<LayerSample>,
+    /// The `host[:port]` that serves the largest layer.
+    pub host: String,
+    /// What an agent saw of the runtime's own connections there.
+    pub traffic: Option<Traffic>,
+    /// Where those connections would go: that host's addresses, or its proxy's.
+    #[serde(skip)]
+    pub peers: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LayerSample {
+    pub size: u64,
+    /// Zero for a layer that was not sampled.
+    pub bytes_per_second: u64,
+    /// Whether the sample lasted long enough to show the rate. If not, the real one may be far higher.
+    pub is_steady: bool,
+}
+
+/// Nothing ties a connection to an image, so other pulls from the same host count too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traffic {
+    /// By the node's clock.
+    pub at: Timestamp,
+    pub connections: usize,
+    pub bytes_received: u64,
+    pub bytes_per_second: u64,
+    /// Since any of them last received data. Zero while data waits for the runtime to read it.
+    pub idle_seconds: u64,
+}
+
+/// It counts the layers that the node has already, since nothing shows which those are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub bytes_per_second: u64,
+    /// Zero if the download should have ended by now.
+    pub left: Duration,
+    pub is_steady: bool,
+}
+
+impl Sample {
+    pub fn image_bytes(&self) -> u64 {
+        self.layers.iter().fold(0, |sum, layer| sum.saturating_add(layer.size))
+    }
+
+    /// How long the whole download takes, and the layer that takes longest. Layers come several at a time.
+    pub fn download_time(&self) -> Option<(Duration, LayerSample)> {
+        let largest = self.layers.first().filter(|largest| largest.bytes_per_second > 0)?;
+        let with_rate = |layer: &LayerSample| {
+            if layer.is_steady { *layer } else { LayerSample { size: layer.size, ..*largest } }
+        };
+        let seconds = |layer: &LayerSample| layer.size as f64 / layer.bytes_per_second.max(1) as f64;
+        let layers = self.layers.iter().map(with_rate);
+        let slowest = layers.clone().max_by(|a, b| seconds(a).total_cmp(&seconds(b)))?;
+        let in_turns = layers.map(|layer| seconds(&layer)).sum::<f64>() / PARALLEL_DOWNLOADS;
+        Some((Duration::try_from_secs_f64(seconds(&slowest).max(in_turns)).unwrap_or(Duration::MAX), slowest))
+    }
+
+    /// For a download that has been going for `elapsed`.
+    pub fn estimate(&self, elapsed: Duration) -> Option<Estimate> {
+        let (total, slowest) = self.download_time()?;
+        let left = total.saturating_sub(elapsed);
+        Some(Estimate { bytes_per_second: slowest.bytes_per_second, left, is_steady: slowest.is_steady })
+    }
+
+    /// From the runtime's own connections, if they were receiving. `now` is by the node's clock.
+    pub fn estimate_by_traffic(&self, now: Timestamp) -> Option<Estimate> {
+        let Traffic { at, bytes_received, bytes_per_second, .. } = self.traffic?;
+        let seconds = self.image_bytes().saturating_sub(bytes_received).checked_div(bytes_per_second)?;
+        let left = Duration::from_secs(seconds).saturating_sub(now.duration_since(at).try_into().unwrap_or_default());
+        Some(Estimate { bytes_per_second, left, is_steady: true })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MB: u64 = 1_000_000;
+
+    fn seconds(layers: &[(u64, u64, bool)]) -> u64 {
+        let layer = |&(size, bytes_per_second, is_steady)| LayerSample { size, bytes_per_second, is_steady };
+        let sample = Sample { layers: layers.iter().map(layer).collect(), ..Sample::default() };
+        sample.download_time().unwrap().0.as_secs()
+    }
+
+    #[test]
+    fn the_slowest_layer_decides_unless_many_take_turns() {
+        assert_eq!(seconds(&[(100 * MB, MB, true), (10 * MB, 50 * MB, false)]), 100);
+        assert_eq!(seconds(&[(100 * MB, 50 * MB, false), (10 * MB, MB / 100, true)]), 1000);
+        assert_eq!(seconds(&[(100 * MB, MB, true); 9]), 300);
+        assert_eq!(seconds(&[(u64::MAX, 1, true); 9]), u64::MAX);
+    }
+}
