@@ -29,10 +29,10 @@ impl Runtime {
 }
 
 impl Node {
-    /// Restarts the runtime with another pause image, until the result is dropped.
-    pub fn with_pause_image(self, image: &str) -> Undo {
+    /// Restarts the runtime with this setting beside its pause image's, until the result is dropped.
+    pub fn with_image_setting(self, setting: &str) -> Undo {
         let file = Runtime::get().config();
-        let config = self.sh(&format!("cat {file}")).replace("open.reg.test/pause:1", image);
+        let config = self.sh(&format!("cat {file}")).replace("pause:1\"", &format!("pause:1\"\n{setting}"));
         self.restart("runtime", &[], Some((file, &config)))
     }
 

@@ -21,12 +21,27 @@ impl SlowImage {
 
     /// Only the requests that are `is_paced` are held back.
     pub fn push_for(repository: &Repository, layer_bytes: usize, pace: Pace, is_paced: fn(&Request) -> bool) -> Self {
+        SlowImage::serve(repository, layer_bytes, pace, FIRST_BYTES, is_paced)
+    }
+
+    /// It stalls halfway through a layer of 4 MB, beyond the reach of a sample.
+    pub fn push_with_late_stall(repository: &Repository) -> SlowImage {
+        SlowImage::serve(repository, 4_000_000, Pace::stalled(), 2_000_000, |_| true)
+    }
+
+    fn serve(
+        repository: &Repository,
+        layer_bytes: usize,
+        pace: Pace,
+        free_bytes: usize,
+        is_paced: fn(&Request) -> bool,
+    ) -> SlowImage {
         let layer = Layer::default().file("filler", &vec![b'x'; layer_bytes]);
         let digest = text(&repository.push_image("1", ARCHITECTURE, layer).layer["digest"]).to_owned();
         let shared = pace.clone();
         let front = Front::start(move |request| {
             let is_held_back = request.path.ends_with(&digest) && is_paced(request);
-            shared.forward_after(if is_held_back { FIRST_BYTES } else { usize::MAX })
+            shared.forward_after(if is_held_back { free_bytes } else { usize::MAX })
         });
         SlowImage { image: repository.at(&front.host, "1"), front, pace }
     }

@@ -107,6 +107,11 @@ impl ErrorClass {
 
     /// Whether the investigation of `earlier` also holds for this class. One made without the error doesn't.
     pub fn continues(&self, earlier: &ErrorClass) -> bool {
+        // A pull's place in its queue changes all the time, and has no bearing on its replays.
+        if self.first().is_taking_long() && earlier.first().is_taking_long() {
+            let pods: BTreeSet<&String> = earlier.0.iter().map(|failure| &failure.pod.name).collect();
+            return self.0.iter().any(|failure| pods.contains(&failure.pod.name));
+        }
         fail_alike(earlier.first(), self.first()) && (self.first().lacks_error() || !earlier.first().lacks_error())
     }
 

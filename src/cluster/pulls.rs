@@ -220,6 +220,7 @@ impl Pulls {
                 pull.since = earlier.since;
                 pull.progress = earlier.progress;
                 pull.queued_until = Some(now);
+                self.forget_deleted(node, version);
             }
         }
         if self.nodes.len() >= MAX_OPEN_PULLS {
@@ -236,11 +237,18 @@ impl Pulls {
         Some(node.clone())
     }
 
-    /// A deleted pod's pull may end without an event. Once it is overtaken, it has ended or holds nobody up.
     fn note_finished(&mut self, node: &str, version: u64) {
+        if let Some(pulls) = self.nodes.get_mut(node) {
+            pulls.last_finished = pulls.last_finished.max(version);
+        }
+        self.forget_deleted(node, version);
+    }
+
+    /// A deleted pod's pull may end without an event. Once it is overtaken, or its kubelet has restarted, it has ended
+    /// or holds nobody up.
+    fn forget_deleted(&mut self, node: &str, before_version: u64) {
         let Some(pulls) = self.nodes.get_mut(node) else { return };
-        pulls.last_finished = pulls.last_finished.max(version);
-        for gone in pulls.open.extract_if(.., |pull| pull.is_pod_deleted && pull.version < version) {
+        for gone in pulls.open.extract_if(.., |pull| pull.is_pod_deleted && pull.version < before_version) {
             self.node_of.remove(&gone.uid);
         }
     }

@@ -8,6 +8,7 @@ mod recovery;
 mod rules;
 mod safety;
 mod snapshot;
+mod without_error;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};

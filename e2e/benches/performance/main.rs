@@ -4,6 +4,7 @@ mod agents;
 mod latency;
 mod memory;
 mod process;
+mod pulls;
 mod stage;
 mod storm;
 
@@ -12,8 +13,9 @@ fn main() {
         Some("latency") => latency::run(),
         Some("agents") => agents::run(),
         Some("storm") => storm::run(),
+        Some("pulls") => pulls::run(),
         Some("memory") => memory::run(),
-        _ => panic!("name one of latency, agents, storm and memory, or use `make bench`"),
+        _ => panic!("name one of latency, agents, storm, pulls and memory, or use `make bench`"),
     }
 }
 

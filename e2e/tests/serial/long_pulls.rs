@@ -94,6 +94,15 @@ fn the_default_install_tells_stalled_from_slow_from_queued() {
             slow.pace.release();
             resolves_as_pulled(case, &found);
         }),
+        ("limited", &|case| {
+            let front = Front::start(|request| match request.is_manifest() {
+                true => Reply::error(429, "TOOMANYREQUESTS", "slow down").header("retry-after", "60"),
+                false => Reply::Forward,
+            });
+            case.workload(&case.image(&front.host)).on(NODE1).pod();
+            let words = if Runtime::get() == Runtime::CriO { "CRI-O waits and tries again" } else { "" };
+            case.confirmed("RateLimited", words);
+        }),
         ("queued", &|case| a_stalled_pull_blocks_its_node_until_kubelet_restarts(case)),
     ]);
     assert_eq!(quiet.history(), []);
@@ -170,7 +179,7 @@ fn the_agent_adds_the_nodes_position_and_its_queue() {
         }),
     ]);
     a_node_whose_kubelet_is_gone_raises_nothing();
-    a_pull_that_is_given_up_on_is_a_timeout();
+    a_late_stall_ends_in_the_runtimes_timeout();
 }
 
 fn a_node_whose_kubelet_is_gone_raises_nothing() {
@@ -191,18 +200,23 @@ fn a_node_whose_kubelet_is_gone_raises_nothing() {
     assert!(!format!("{:?}", namespace.history()).contains("\"gone\""), "{:?}", namespace.history());
 }
 
-/// Every runtime gives up on the pause image when kubelet's call times out. Few do so for another.
-fn a_pull_that_is_given_up_on_is_a_timeout() {
+/// containerd 1.6 has no such timeout, so there the pull stays unexplained until it is long overdue.
+fn a_late_stall_ends_in_the_runtimes_timeout() {
     let namespace = Namespace::create();
     let case = namespace.case("web");
-    let slow = SlowImage::push_for(&case.repository(), 2 * MB, Pace::stalled(), Request::is_from_runtime);
-    let _impatient = NODE1.restart("kubelet", &["--runtime-request-timeout=3s"], None);
-    let _pause = NODE1.with_pause_image(&slow.image);
-    case.workload(&case.image(OPEN)).on(NODE1).pod();
-    let found = case.wait_for("a timeout", |found| found.status("cause") == "PullTimeout");
-    println!("timeout: {}", found.brief());
-    found.mentions("state", "Failing").mentions("summary", "pause image").has("ActionRequired", "False");
+    let _impatient = match Runtime::get() {
+        Runtime::Containerd1 => None,
+        Runtime::Containerd2 => Some(NODE1.with_image_setting("image_pull_progress_timeout = '15s'")),
+        Runtime::CriO => Some(NODE1.with_image_setting("pull_progress_timeout = '15s'")),
+    };
+    let slow = SlowImage::push_with_late_stall(&case.repository());
+    case.workload(&slow.image).on(NODE1).pod();
+    let mut found = waiting(&case, "Unknown", "nothing shows why");
+    if Runtime::get() != Runtime::Containerd1 {
+        found = case.wait_for("the timeout", |found| found.status("cause") == "PullTimeout");
+        println!("timeout: {}", found.brief());
+        found.mentions("state", "Failing").has("ActionRequired", "False");
+    }
     slow.pace.release();
-    namespace.wait_for_running("web");
-    namespace.resolves_soon(&found);
+    resolves_as_pulled(&case, &found);
 }

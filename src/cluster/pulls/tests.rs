@@ -69,3 +69,11 @@ fn a_pull_whose_ending_may_have_been_forgotten_is_not_taken_for_open() {
     observe(&mut pulls, (1, PULLING, "a"));
     assert_eq!(pulls.len(), 0);
 }
+
+#[test]
+fn a_restart_of_kubelet_ends_a_deleted_pods_pull() {
+    let mut pulls = after(&[(1, PULLING, "a"), (2, PULLING, "b")]);
+    pulls.get_mut("a").unwrap().is_pod_deleted = true;
+    observe(&mut pulls, (3, PULLING, "b"));
+    assert_eq!((pulls.len(), queue(&pulls, "b")), (1, None));
+}

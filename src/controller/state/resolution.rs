@@ -107,6 +107,10 @@ impl Resolution {
         match end {
             FailureEnd::Pulled => self.end(Ending::Pulled),
             FailureEnd::ImageChanged => self.end(Ending::PodsGone),
+            // Only the pulls that it held up kept it open.
+            FailureEnd::PodGone if matches!(&failure.trigger, Trigger::TakingLong(it) if it.is_pod_deleted) => {
+                self.end(Ending::PodsGone)
+            }
             FailureEnd::PodGone => {}
         }
     }

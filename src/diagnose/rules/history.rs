@@ -1,5 +1,7 @@
 //! Rule 6: what the last verdict on the same error, and the error's age, make of what the replays show now.
 
+use jiff::SignedDuration;
+
 use super::node;
 use crate::diagnose::finding::{Doubt, Finding};
 use crate::diagnose::pull::Pull;
@@ -12,6 +14,9 @@ use crate::model::evidence::{Position, Purpose, Trigger};
 use crate::model::replay::{Depth, FaultKind, Step};
 use crate::model::report::{Credential, CredentialOutcome};
 use crate::model::verdict::{Outcome, Scope, Verdict};
+
+/// Most pulls end this soon after they have left their queue.
+const QUICK_DOWNLOAD: SignedDuration = SignedDuration::from_secs(20);
 
 pub enum Change<'a> {
     /// What was found stands by itself.
@@ -51,10 +56,17 @@ pub fn assess<'a>(pull: &Pull<'a>, replays: &Replays<'a>, found: &Verdict) -> Ch
 
 /// Where there is no error: the earlier verdict, while nothing is known against it.
 pub fn outlasting<'a>(pull: &Pull<'a>, found: &Finding) -> Option<&'a Verdict> {
-    // A registry that can't be asked again doesn't change the image that the node has.
-    let is_about_image = matches!(pull.evidence.trigger, Trigger::WontStart(_));
-    let is_undecided = found.cause == Cause::Unknown && (pull.has_open_questions() || is_about_image);
-    if is_undecided { pull.evidence.earlier.as_ref() } else { None }
+    let (Some(earlier), Cause::Unknown) = (&pull.evidence.earlier, found.cause) else { return None };
+    let still_holds = match &pull.evidence.trigger {
+        // A registry that can't be asked again doesn't change the image that the node has.
+        Trigger::WontStart(_) => true,
+        Trigger::TakingLong(long) => {
+            let has_just_begun = long.download_since.is_some_and(|at| pull.now.duration_since(at) < QUICK_DOWNLOAD);
+            pull.has_open_questions() || (earlier.cause == Cause::PullQueued && has_just_begun)
+        }
+        Trigger::Failed(_) | Trigger::NotTried => false,
+    };
+    still_holds.then_some(earlier)
 }
 
 fn compare<'a>(pull: &Pull<'a>, replays: &Replays<'a>, found: &Verdict, earlier: &'a Verdict) -> Change<'a> {

@@ -20,6 +20,7 @@ use crate::model::verdict::{Outcome, Scope};
 
 /// Runtimes close a connection that they don't need within 90 seconds.
 const MAX_IDLE_SECONDS: u64 = 100;
+const MIN_SLOW_DOWNLOAD: Duration = Duration::from_secs(5);
 /// A pull is overdue after this, and the time that its image takes at the lowest likely rate.
 const MIN_OVERDUE: Duration = Duration::from_secs(5 * 60);
 const LOWEST_LIKELY_BYTES_PER_SECOND: u64 = 100_000;
@@ -173,7 +174,11 @@ impl<'a> Case<'a> {
     /// A rate explains the wait if the download would take at least half as long as it has.
     fn estimate_that_explains(&self, sample: &Sample) -> Option<Estimate> {
         let (total, _) = sample.download_time()?;
-        if total >= self.downloading_for / 2 { sample.estimate(self.downloading_for) } else { None }
+        if total >= MIN_SLOW_DOWNLOAD.max(self.downloading_for / 2) {
+            sample.estimate(self.downloading_for)
+        } else {
+            None
+        }
     }
 
     fn estimate_by_traffic(&self) -> Option<Estimate> {

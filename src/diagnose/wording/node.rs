@@ -47,6 +47,11 @@ pub fn remark(pull: &Pull, cause: Cause, remark: &NodeRemark) -> Addition {
         NodeRemark::MirrorFailsToo(attempt, fault) => {
             say(format!("The mirror {} fails too: {}.", attempt.endpoint, fault.kind))
         }
+        NodeRemark::WorksElsewhere(other) if cause == Cause::PullStalled => {
+            let fix =
+                format!("Look for what holds up the replies on node {node}: too large an MTU, a firewall or a proxy.");
+            say(format!("It works from {}.", position(&other.replay.from))).first_fix(advice(fix))
+        }
         NodeRemark::WorksElsewhere(other) => {
             let what = if other.depth == Depth::Connect { "A connection" } else { "It" };
             say(format!("{what} works from {}.", position(&other.replay.from)))

@@ -1,0 +1,144 @@
+//! What is said of pulls that take long, and of images that won't start.
+
+use jiff::SignedDuration;
+
+use super::*;
+use crate::model::long_pull::{Blocker, LongPull, Progress, Queue};
+use crate::model::node_report::PullLimit;
+use crate::model::platform::Platform;
+use crate::model::sample::{LayerSample, Sample, Traffic};
+use crate::model::start_failure::StartFailure;
+use crate::model::verdict::Confidence::{Confirmed, Likely, Unknown};
+
+const MB: u64 = 1_000_000;
+
+fn ago(minutes: i64) -> Timestamp {
+    NOW - SignedDuration::from_mins(minutes)
+}
+
+fn on(runtime: &str, trigger: Trigger) -> Evidence {
+    let platform = Some(Platform::new("linux", "amd64"));
+    let node = Node { name: "node1".into(), runtime: runtime.into(), platform, ..Node::default() };
+    Evidence { trigger, node: Some(node), last_failed_at: None, ..failing(APP, "", vec![]) }
+}
+
+fn pulling(minutes: i64, queue: Option<Queue>) -> Evidence {
+    let since = Some(ago(minutes));
+    on(
+        "containerd://2.2.7",
+        Trigger::TakingLong(LongPull { since, download_since: since, queue, ..LongPull::default() }),
+    )
+}
+
+fn behind(progress: Progress, ahead: usize) -> Queue {
+    let first = Blocker { since: ago(12), progress, is_pod_deleted: false, names: None };
+    Queue { ahead, stalled: usize::from(progress == Progress::Stalled), waiting: 4, is_overtaken: false, first }
+}
+
+fn sampled(size: u64, bytes_per_second: u64, traffic: Option<Traffic>) -> Vec<Attempt> {
+    let layers = vec![LayerSample { size, bytes_per_second, is_steady: bytes_per_second < 5 * MB }];
+    let sample = Sample { layers, host: "r.test".into(), traffic, ..Sample::default() };
+    vec![Attempt { sample: Some(sample), ..attempt("r.test", None) }]
+}
+
+fn quick(_: &Position, _: &Plan) -> Vec<Attempt> {
+    sampled(20 * MB, 100 * MB, None)
+}
+
+fn with_limit(queue: Queue, limit: PullLimit) -> Verdict {
+    let world = |question: &Question| {
+        let Answer::Replay(mut replay) = replay_answer(question, quick)? else { return None };
+        replay.config.pull_limit = Some(limit);
+        Some(Answer::Replay(replay))
+    };
+    settle(with_agent(pulling(3, Some(queue))), world).0
+}
+
+#[test]
+fn a_hang_is_named_by_its_host_and_step() {
+    let snapshot = Snapshot::default();
+    for (step, host) in [(Step::Manifest, "r.test"), (Step::Auth, "auth.test"), (Step::Blob, "cdn.test")] {
+        let fault = Some(Fault { step, host: host.into(), kind: FaultKind::Timeout });
+        let found = verdict(pulling(3, None), |_, _| vec![Attempt { fault: fault.clone(), ..attempt("r.test", None) }]);
+        snapshot.check(&found, Cause::PullStalled, Confirmed);
+    }
+    let hanging_mirror =
+        |_: &Position, _: &Plan| vec![mirror((Step::Manifest, FaultKind::Timeout)), attempt("r.test", None)];
+    snapshot.check(&verdict(with_agent(pulling(3, None)), hanging_mirror), Cause::PullStalled, Confirmed);
+}
+
+#[test]
+fn what_stops_only_the_controller_is_no_stall() {
+    let snapshot = Snapshot::default();
+    let found = verdict(pulling(60, None), |_, _| vec![attempt("r.test", Some((Step::Connect, FaultKind::Timeout)))]);
+    snapshot.check(&found, Cause::Unknown, Unknown);
+    assert_eq!(found.outcome, Outcome::Waiting);
+}
+
+#[test]
+fn only_cri_o_waits_out_a_rate_limit() {
+    let snapshot = Snapshot::default();
+    let refusal = FaultKind::Status(Reply { status: 429, ..Reply::default() });
+    let limited = |_: &Position, _: &Plan| vec![attempt("r.test", Some((Step::Manifest, refusal.clone())))];
+    let on_cri_o = on("cri-o://1.34.11", pulling(3, None).trigger);
+    snapshot.check(&verdict(on_cri_o, limited), Cause::RateLimited, Confirmed);
+    snapshot.check(&verdict(pulling(3, None), limited), Cause::Unknown, Unknown);
+}
+
+#[test]
+fn a_slow_pull_has_a_size_a_rate_and_a_time_left() {
+    let snapshot = Snapshot::default();
+    for (size, rate) in [(4200 * MB, 2 * MB), (9000 * MB, 20 * MB), (150 * MB, MB)] {
+        snapshot.check(&verdict(pulling(3, None), |_, _| sampled(size, rate, None)), Cause::PullSlow, Likely);
+    }
+    let traffic =
+        Traffic { at: ago(1), connections: 1, bytes_received: 60 * MB, bytes_per_second: MB, idle_seconds: 0 };
+    let found = verdict(with_agent(pulling(3, None)), |_, _| sampled(720 * MB, 100 * MB, Some(traffic)));
+    snapshot.check(&found, Cause::PullSlow, Confirmed);
+}
+
+#[test]
+fn a_stall_that_no_replay_meets_is_named_late_and_with_doubt() {
+    let snapshot = Snapshot::default();
+    snapshot.check(&verdict(pulling(3, None), quick), Cause::Unknown, Unknown);
+    let overdue = verdict(pulling(9, None), quick);
+    snapshot.check(&overdue, Cause::PullStalled, Likely);
+    snapshot.check(
+        &verdict(Evidence { earlier: Some(overdue), ..pulling(3, None) }, quick),
+        Cause::PullStalled,
+        Likely,
+    );
+    let idle = Traffic { at: NOW, connections: 1, idle_seconds: 150, ..Traffic::default() };
+    let found = verdict(with_agent(pulling(3, None)), |_, _| sampled(20 * MB, 100 * MB, Some(idle)));
+    snapshot.check(&found, Cause::PullStalled, Likely);
+}
+
+#[test]
+fn a_queue_takes_a_node_that_has_one() {
+    let snapshot = Snapshot::default();
+    snapshot.check(&verdict(pulling(3, Some(behind(Progress::Stalled, 1))), quick), Cause::PullQueued, Likely);
+    snapshot.check(&with_limit(behind(Progress::Moving, 1), PullLimit::AtMost(1)), Cause::PullQueued, Confirmed);
+    let one_of_three_stalled = with_limit(behind(Progress::Stalled, 3), PullLimit::AtMost(3));
+    snapshot.check(&one_of_three_stalled, Cause::PullQueued, Confirmed);
+    assert_eq!(one_of_three_stalled.outcome, Outcome::Waiting);
+
+    let overtaken = Queue { is_overtaken: true, ..behind(Progress::Stalled, 1) };
+    assert_eq!(verdict(pulling(3, Some(overtaken)), quick).cause, Cause::Unknown);
+    for limit in [PullLimit::Unlimited, PullLimit::AtMost(2)] {
+        assert_eq!(with_limit(behind(Progress::Stalled, 1), limit).cause, Cause::Unknown);
+    }
+}
+
+#[test]
+fn a_crash_is_the_images_fault_only_if_that_is_for_another_processor() {
+    let snapshot = Snapshot::default();
+    let crash = |message, architecture| {
+        let failure = StartFailure::from_exit(255, message, SignedDuration::ZERO).unwrap();
+        let foreign_platform = Some(Platform::new("linux", architecture));
+        let attempts = vec![Attempt { foreign_platform, ..attempt("r.test", None) }];
+        verdict(on("", Trigger::WontStart(failure)), |_, _| attempts.clone())
+    };
+    snapshot.check(&crash("", "arm64"), Cause::PlatformMismatch, Likely);
+    snapshot.check(&crash("exec /app: exec format error\n", "arm64"), Cause::PlatformMismatch, Confirmed);
+    assert_eq!(crash("", "386").cause, Cause::Unknown);
+}
