@@ -180,3 +180,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn text_without_a_pull_error_may_show_an_open_pull_or_an_image_that_cannot_run() {
+    let triggers = |text: &str| found(text).into_iter().map(|finding| finding.trigger).collect::<Vec<_>>();
+    let pulling = r#"3m  Normal  Pulling  pod/web-1  Pulling image "r.test/app:1""#;
+    let pulled = r#"1m  Normal  Pulled  pod/web-1  Successfully pulled image "r.test/app:1" in 2m1s"#;
+    assert!(matches!(triggers(pulling)[..], [Trigger::TakingLong(_)]));
+    assert_eq!(triggers(&format!("{pulling}\n{pulled}")), []);
+    assert!(matches!(triggers("exec /app/server: exec format error")[..], [Trigger::WontStart(_)]));
+}

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::detection::MAX_FAILING_CONTAINERS;
 use super::*;
+use crate::model::start_failure::Sign;
 
 const NOT_FOUND: &str = r#"rpc error: code = NotFound desc = failed to pull and unpack image "docker.io/library/app:2": failed to resolve reference "docker.io/library/app:2": docker.io/library/app:2: not found"#;
 
@@ -127,4 +128,27 @@ fn an_event_counts_only_while_its_own_pod_still_waits() {
     let crashing = restarting(waiting("CrashLoopBackOff", ""), 5);
     let counts = |minute| crashing.failure_in(&PodEvent { last_timestamp: Some(at(minute)), ..event("u") }).is_some();
     assert_eq!([counts(3), counts(6)], [false, true]);
+}
+
+/// The statuses are those of containerd 2.2.7 and CRI-O 1.34.11.
+#[test]
+fn a_container_that_cannot_be_created_points_at_the_image_or_at_the_nodes_store() {
+    let sign = |message: &str| {
+        let failure = pod("app:2", waiting("CreateContainerError", message)).start_failures().next();
+        match failure.map(|failure| failure.trigger) {
+            Some(Trigger::WontStart(start)) => Some(start.sign),
+            _ => None,
+        }
+    };
+    let charts = [
+        r#"failed to generate container "5c1f" spec: failed to generate spec: no command specified"#,
+        r#"reference "[overlay@/var/lib/containers/storage+/run/containers/storage]open.reg.test/x/chart@sha256:9d2e" does not resolve to an image ID"#,
+    ];
+    let lost_layers = [
+        "failed to create containerd container: failed to stat parent: stat \
+         /var/lib/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots/54/fs: no such file or directory",
+        r#"creating read-write layer with ID "77ab": Stat /var/lib/containers/storage/overlay/0e4c/diff: no such file or directory"#,
+    ];
+    assert_eq!(charts.map(sign), [Some(Sign::NotCreated); 2]);
+    assert_eq!(lost_layers.map(sign), [Some(Sign::MissingFromStore); 2]);
 }
