@@ -26,7 +26,7 @@ pub fn run() {
             scope.spawn(|| stall(&namespace.case("stall"), label));
             for rate in RATES {
                 let namespace = &namespace;
-                scope.spawn(move || time_left(&namespace.case(&format!("rate-{rate}-")), rate, label));
+                scope.spawn(move || time_left(&namespace.case(&format!("rate-{rate}-bps")), rate, label));
             }
         });
     }
@@ -34,7 +34,7 @@ pub fn run() {
 
 /// Returns when the runtime first asked for the image.
 fn pull(case: &Case, slow: &SlowImage) -> Instant {
-    case.namespace.workload(&format!("{}pod", case.name), &slow.image).on(NODE1).pod();
+    case.namespace.workload(case.name, &slow.image).on(NODE1).pod();
     wait_until("the pull", || !slow.front.requests().is_empty());
     Instant::now()
 }
