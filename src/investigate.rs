@@ -66,6 +66,7 @@ struct ReplayKey {
     logins: Vec<LoginId>,
     platforms: Vec<Platform>,
     depth: Depth,
+    allows_artifacts: bool,
     error: Option<u64>,
 }
 
@@ -151,6 +152,7 @@ impl Investigator {
             logins: plan.logins.iter().map(Login::id).collect(),
             platforms: plan.platforms.clone(),
             depth: plan.depth,
+            allows_artifacts: plan.allows_artifacts,
             error: evidence.symptom().map(Symptom::meaning),
         };
         let work = async {

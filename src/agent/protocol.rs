@@ -75,6 +75,8 @@ pub struct Job {
     logins: Vec<(String, String)>,
     platforms: Vec<Platform>,
     depth: Depth,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allows_artifacts: bool,
     /// The Node's `containerRuntimeVersion`.
     pub runtime: String,
     /// The runtime pulls the pause image without kubelet's credentials.
@@ -101,6 +103,7 @@ impl Job {
             logins,
             platforms: plan.platforms.clone(),
             depth: plan.depth,
+            allows_artifacts: plan.allows_artifacts,
             runtime,
             sandbox,
             anonymous: false,
@@ -117,6 +120,7 @@ impl Job {
             logins: logins.collect(),
             platforms: self.platforms.clone(),
             depth: self.depth,
+            allows_artifacts: self.allows_artifacts,
         }
     }
 }

@@ -27,6 +27,9 @@ pub fn cause_of(pull: &Pull, kind: &FaultKind) -> Option<Cause> {
         }
         FaultKind::LoginRejected(reply) => cause_in_words(reply).unwrap_or(Cause::CredentialsRejected),
         FaultKind::AccessRefused(reply) => cause_in_words(reply).unwrap_or(Cause::AccessDenied),
+        // An image that was pushed by its digest has no tag.
+        FaultKind::NotFound(repository) if repository.is_empty() && by_digest => Cause::ImageNotFound,
+        FaultKind::NotFound(repository) if repository.is_empty() => Cause::RepositoryNotFound,
         FaultKind::NotFound(Repository::Exists(_)) if by_digest => Cause::DigestNotFound,
         FaultKind::NotFound(Repository::Exists(_)) => Cause::TagNotFound,
         FaultKind::NotFound(Repository::Missing) => Cause::RepositoryNotFound,
@@ -39,6 +42,7 @@ pub fn cause_of(pull: &Pull, kind: &FaultKind) -> Option<Cause> {
             429 => Cause::RateLimited,
             _ => Cause::RegistryError,
         }),
+        FaultKind::QuotaSpent(_) => Cause::RateLimited,
         FaultKind::NotARegistry(_) => Cause::NotARegistry,
         FaultKind::BadReply(_) => Cause::RegistryError,
         FaultKind::NoPlatform { .. } => Cause::PlatformMismatch,
@@ -87,6 +91,7 @@ fn is_same_host(error: &Symptom, fault: &Fault) -> bool {
 fn is_same_status(error: &Symptom, fault: &Fault) -> bool {
     let status = match &fault.kind {
         FaultKind::HttpsRequired => Some(400),
+        FaultKind::NotFound(_) if fault.step == Step::Auth => Some(404),
         kind => kind.reply().map(|reply| reply.status),
     };
     status.is_some() && status == error.status

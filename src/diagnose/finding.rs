@@ -57,6 +57,11 @@ pub enum Reason<'a> {
     /// The host to which the registry sends clients for content refuses them.
     DownloadRefused(Reproduction<'a>),
     TagNotFound(&'a Reference, Tags<'a>),
+    /// `children` are the repositories under the name.
+    NoTags {
+        image: &'a Reference,
+        children: &'a [String],
+    },
     Auth(&'a Reference, AuthFinding<'a>),
     /// `consequence` is what the pull meets without a file that the runtime ignores.
     NodeFile {
@@ -88,7 +93,6 @@ pub enum Reason<'a> {
 pub enum Tags<'a> {
     Meant { tag: String, verified: bool },
     Unrelated(&'a Shortlist),
-    None,
 }
 
 /// For a pull that nobody has tried, where no replay shows it to fail.

@@ -10,7 +10,7 @@ use crate::model::credentials::{Contents, DecodeError, Login, PullSecret};
 use crate::model::evidence::{Answer, Evidence, Position, Question, Replay, ReplayRequest, Trigger, Unlisted, Use};
 use crate::model::reference::Reference;
 use crate::model::replay::{Depth, Offered, Plan};
-use crate::model::runtime::Runtime;
+use crate::model::runtime::{Kind, Runtime};
 use crate::model::symptom::Symptom;
 use crate::model::verdict::{Scope, Verdict};
 
@@ -149,7 +149,15 @@ impl<'a> Pull<'a> {
             logins: if depth > Depth::Connect { logins.to_vec() } else { Vec::new() },
             platforms: if depth > Depth::Manifest { self.evidence.subject.platforms.clone() } else { Vec::new() },
             depth,
+            allows_artifacts: depth > Depth::Manifest && self.may_be_an_artifact(),
         }
+    }
+
+    /// CRI-O mounts an artifact as a volume, and containerd takes only images.
+    fn may_be_an_artifact(&self) -> bool {
+        let uses = &self.evidence.subject.uses;
+        let is_only_mounted = !uses.is_empty() && uses.iter().all(|used| matches!(used, Use::Volume(_)));
+        is_only_mounted && matches!(self.runtime().kind, Kind::CriO | Kind::Unknown)
     }
 
     pub fn answer(&self, question: Question) -> Option<&'a Answer> {

@@ -89,7 +89,9 @@ fn is_out_of_reach(pull: &Pull, fault: &Fault) -> bool {
 
 /// Rule 5.
 fn is_confirmed(pull: &Pull, result: ReplayResult, (attempt, fault): FailedAttempt, cause: Cause) -> bool {
-    if result.untried_logins().is_some() {
+    // Only the node's own refusal shows that this repository answers the login as the others did.
+    let is_presumed = fault.kind.reply().is_some_and(|reply| reply.is_for_other_repositories) && pull.error.is_none();
+    if result.untried_logins().is_some() || is_presumed {
         return false;
     }
     match (result.role, pull.error_cause()) {

@@ -33,7 +33,13 @@ async fn an_agent_is_not_asked_until_its_nodes_runtime_is_known() {
         from: Position::Node("node1".to_owned()),
         purpose: Purpose::Reproduce,
         plain_http: false,
-        plan: Plan { image, logins: Vec::new(), platforms: Vec::new(), depth: Depth::Manifest },
+        plan: Plan {
+            image,
+            logins: Vec::new(),
+            platforms: Vec::new(),
+            depth: Depth::Manifest,
+            allows_artifacts: false,
+        },
     });
     let evidence = Evidence::default();
 

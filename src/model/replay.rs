@@ -23,6 +23,8 @@ pub struct Plan {
     /// Every one of these must be in an index. With none, any will do.
     pub platforms: Vec<Platform>,
     pub depth: Depth,
+    /// Whether it need not be a container image, because it is only mounted as a volume.
+    pub allows_artifacts: bool,
 }
 
 /// How far to go. Each depth costs the registry more than the one before.
@@ -126,6 +128,8 @@ pub enum FaultKind {
     LoginOrAccessRefused(Reply),
     /// The pull has this many more logins than a replay tries, and one of them may work.
     LoginsUntried(usize),
+    /// The HEAD passed, since it costs nothing, and said that no pull is left of this quota.
+    QuotaSpent(Option<Quota>),
 }
 
 /// What became of asking for the tags of a repository that lacks the image.
@@ -146,9 +150,14 @@ pub struct Reply {
     pub code: Option<String>,
     pub message: Option<String>,
     pub retry_after_seconds: Option<u32>,
-    /// The `ratelimit-limit` header: so many pulls in so many seconds.
-    pub quota: Option<(u32, u32)>,
+    pub quota: Option<Quota>,
+    /// The login was not sent for this repository, and this is what it got for others.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_other_repositories: bool,
 }
+
+/// The `ratelimit-limit` header: so many pulls in so many seconds.
+pub type Quota = (u32, u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CertificateProblem {
@@ -179,6 +188,13 @@ impl Attempt {
 
     pub fn has_passed(&self, step: Step) -> bool {
         self.passed.iter().any(|(passed, _)| *passed == step)
+    }
+}
+
+impl Repository {
+    /// Some registries list no tags for any name that holds nothing, so this is no sign that the repository exists.
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Exists(Some(tags)) if tags.count == 0 && !tags.partial)
     }
 }
 
@@ -241,6 +257,8 @@ impl fmt::Display for FaultKind {
             Self::AccessRefused(reply) => format!("login accepted, repository refused: {reply}"),
             Self::LoginOrAccessRefused(reply) => format!("login rejected, or repository refused: {reply}"),
             Self::LoginsUntried(count) => format!("the limit on logins was met, with {count} not tried"),
+            Self::QuotaSpent(_) => "the quota has no pull left".to_owned(),
+            Self::NotFound(repository) if repository.is_empty() => "404 Not Found; no tags are listed".to_owned(),
             Self::NotFound(Repository::Exists(_)) => "404 Not Found; the repository exists".to_owned(),
             Self::NotFound(Repository::Missing) => "404 Not Found; no such repository".to_owned(),
             Self::NotFound(Repository::Unknown) => "404 Not Found".to_owned(),

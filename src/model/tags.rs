@@ -17,9 +17,16 @@ pub struct Shortlist {
     pub examples: Vec<String>,
     /// Whether pages were left unread.
     pub partial: bool,
+    /// Some of the repositories under this name, at registries that list them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<String>,
 }
 
 impl Shortlist {
+    pub fn set_children(&mut self, children: Vec<String>) {
+        self.children = children.into_iter().filter(|child| is_tag(child)).take(MAX_KEPT).collect();
+    }
+
     /// Takes in one page of the list.
     pub fn extend(&mut self, wanted: &str, page: impl IntoIterator<Item = String>) {
         for tag in page.into_iter().filter(|tag| is_tag(tag) && tag != wanted && !tag.starts_with("sha256-")) {

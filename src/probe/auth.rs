@@ -1,5 +1,6 @@
 //! Answers a registry's challenge as the runtime would, and tells a wrong login from a missing permission.
 
+use reqwest::header::HeaderMap;
 use reqwest::{Method, Request, Response, StatusCode};
 use url::Url;
 
@@ -8,7 +9,7 @@ use super::session::{Session, fetchable};
 use super::transport::authority;
 use super::wire::{self, Challenge};
 use crate::model::credentials::Login;
-use crate::model::replay::{Fault, FaultKind, Reply, Step};
+use crate::model::replay::{Fault, FaultKind, Reply, Repository, Step};
 use crate::node_config::Dialect;
 
 struct TokenServer {
@@ -36,14 +37,41 @@ impl LoginCheck {
 impl Session<'_> {
     /// Sends a request to the endpoint, logging in if it is challenged.
     pub async fn fetch(&mut self, method: Method, url: Url) -> Result<Response, Fault> {
-        let response = self.send(self.request(method.clone(), url.clone())).await?;
+        self.fetch_with(method, url, HeaderMap::new()).await
+    }
+
+    pub async fn fetch_with(&mut self, method: Method, url: Url, headers: HeaderMap) -> Result<Response, Fault> {
+        let request = |session: &Self| {
+            let mut request = session.request(method.clone(), url.clone());
+            request.headers_mut().extend(headers.clone());
+            request
+        };
+        let response = self.send(request(self)).await?;
         if response.status() != StatusCode::UNAUTHORIZED || self.authorization.is_some() {
             return Ok(response);
         }
         let step = std::mem::replace(&mut self.step, Step::Auth);
         self.answer_challenge(response).await?;
         self.step = step;
-        self.send(self.request(method, url)).await
+        self.send(request(self)).await
+    }
+
+    /// Like `fetch`, for a request that may need another token than the pull's, as a tag list does at ACR.
+    pub async fn fetch_in_any_scope(&mut self, url: Url) -> Result<Response, Fault> {
+        let response = self.fetch(Method::GET, url.clone()).await?;
+        let wants_another_scope = matches!(
+            wire::challenge(response.headers()),
+            Ok(Challenge::Bearer { scopes, .. }) if scopes.iter().any(|scope| *scope != self.pull_scope())
+        );
+        if response.status() != StatusCode::UNAUTHORIZED || !wants_another_scope {
+            return Ok(response);
+        }
+        self.answer_challenge(response).await?;
+        self.send(self.request(Method::GET, url)).await
+    }
+
+    fn pull_scope(&self) -> String {
+        format!("repository:{}:pull", self.endpoint.repository)
     }
 
     async fn answer_challenge(&mut self, challenged: Response) -> Result<(), Fault> {
@@ -67,7 +95,11 @@ impl Session<'_> {
             (Challenge::Bearer { realm, service, mut scopes }, login) => {
                 let realm =
                     Url::parse(&realm).ok().and_then(fetchable).ok_or_else(|| broken("a realm that is no URL"))?;
-                scopes.push(format!("repository:{}:pull", self.endpoint.repository));
+                // Runtimes that ping ignore the scope of that challenge, where GHCR names a placeholder.
+                if at.path() == self.api_url("").path() {
+                    scopes.clear();
+                }
+                scopes.push(self.pull_scope());
                 scopes.sort();
                 scopes.dedup();
                 let server = TokenServer { realm, service };
@@ -89,7 +121,9 @@ impl Session<'_> {
         let reply = self.reply(response).await;
         let kind = match (reply.status, self.login) {
             (401 | 403, None) => FaultKind::LoginRequired { reply, after_token: false },
+            (403, Some(_)) if names_a_permission(&reply) => FaultKind::AccessRefused(reply),
             (401 | 403, Some(login)) => self.check_token_login(server, login).await.fault(reply),
+            (404, _) if reply.code.as_deref() == Some("NAME_UNKNOWN") => FaultKind::NotFound(Repository::Missing),
             _ => FaultKind::Status(reply),
         };
         Err(self.fault(&server.realm, kind))
@@ -170,12 +204,16 @@ impl Session<'_> {
         }
         let at = response.url().clone();
         let reply = self.reply(response).await;
-        if !matches!(reply.status, 401 | 403) || at.origin() != self.root.origin() || self.step != Step::Manifest {
+        // ECR answers so to a token that it can't read.
+        let is_invalid_login = reply.status == 400 && reply.code.as_deref() == Some("DENIED") && self.login_sent;
+        let is_refusal = is_invalid_login || matches!(reply.status, 401 | 403);
+        if !is_refusal || at.origin() != self.root.origin() || self.step != Step::Manifest {
             return self.fault(&at, FaultKind::Status(reply));
         }
         let kind = match (self.authorization.clone(), self.login_sent) {
             (None, _) => return self.fault(&at, FaultKind::Status(reply)),
             (Some(_), false) => FaultKind::LoginRequired { reply, after_token: true },
+            (Some(_), true) if is_invalid_login => FaultKind::LoginRejected(reply),
             (Some(("Bearer", token)), true) if wire::is_anonymous_token(&token) => FaultKind::LoginRejected(reply),
             (Some(("Basic", _)), true) if reply.status == 401 => self.check_basic_login().await.fault(reply),
             (Some(_), true) => FaultKind::AccessRefused(reply),
@@ -201,4 +239,9 @@ impl Session<'_> {
     async fn status_of(&mut self, request: Request) -> Option<StatusCode> {
         self.send(request).await.ok().map(|response| response.status())
     }
+}
+
+/// Artifact Registry names the permission only to an identity that it knows.
+fn names_a_permission(reply: &Reply) -> bool {
+    reply.message.as_deref().is_some_and(|words| words.starts_with("Permission ") && words.contains(" denied"))
 }

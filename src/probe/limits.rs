@@ -19,7 +19,7 @@ pub const HEADERS: usize = 100;
 pub const HEADER_BYTES: usize = 64 << 10;
 pub const REDIRECTS: usize = 10;
 pub const ERROR_BYTES: usize = 16 << 10;
-pub const MESSAGE_BYTES: usize = 300;
+pub const MESSAGE_BYTES: usize = 400;
 pub const TOKEN_BYTES: usize = 64 << 10;
 /// containerd's own limit.
 pub const MANIFEST_BYTES: usize = 4 * 1048 * 1048;
@@ -47,5 +47,7 @@ pub const PER_NAMESPACE: usize = 16;
 pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
 /// Registries lock accounts after repeated failures.
 pub const REJECTED_LOGIN_PAUSE: Duration = Duration::from_secs(60 * 60);
+/// A login that so many repositories have rejected, and none has taken since, is sent for no other.
+pub const REJECTED_REPOSITORIES: usize = 3;
 /// For one repository, where the login may be wrong or may only lack access.
 pub const REFUSED_LOGIN_PAUSE: Duration = Duration::from_secs(10 * 60);

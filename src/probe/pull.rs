@@ -1,13 +1,13 @@
 //! The pull itself: tag, digest, platform, config and blobs.
 
-use reqwest::header::{CONTENT_LENGTH, HeaderValue, RANGE};
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderValue, RANGE};
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
 use super::limits;
 use super::session::{Session, content_type};
 use super::transport::authority;
-use super::wire::{Descriptor, Digest, Manifest};
+use super::wire::{self, Descriptor, Digest, Manifest};
 use crate::model::platform::Platform;
 use crate::model::replay::{Depth, Fault, FaultKind, Plan, Step};
 use crate::node_config::Dialect;
@@ -29,7 +29,7 @@ impl Session<'_> {
             return self.record(&url, connected);
         }
         let target = self.endpoint.target.as_deref().unwrap_or(plan.image.target());
-        let digest = self.resolve(target).await?;
+        let digest = self.resolve(target, plan.depth).await?;
         if plan.depth == Depth::Manifest {
             return Ok(());
         }
@@ -56,7 +56,7 @@ impl Session<'_> {
     }
 
     /// Asks for the tag or digest by HEAD, which no registry counts as a pull.
-    async fn resolve(&mut self, target: &str) -> Result<Option<Digest>, Fault> {
+    async fn resolve(&mut self, target: &str, depth: Depth) -> Result<Option<Digest>, Fault> {
         if self.dialect == Dialect::PingFirst {
             self.fetch(Method::GET, self.api_url("")).await?;
         }
@@ -75,6 +75,10 @@ impl Session<'_> {
         if declared_length(&response).is_some_and(|length| length > limits::MANIFEST_BYTES as u64) {
             let problem = "its manifest is larger than the 4 MiB that runtimes accept".to_owned();
             return Err(self.fault(&url, FaultKind::Unsupported(problem)));
+        }
+        // A deeper replay goes on to the GET, and sees the refusal itself.
+        if depth == Depth::Manifest && wire::is_quota_spent(response.headers()) {
+            return Err(self.fault(&url, FaultKind::QuotaSpent(wire::quota(response.headers()))));
         }
         let stated = response.headers().get("docker-content-digest").and_then(|digest| digest.to_str().ok());
         let digest =
@@ -121,7 +125,7 @@ impl Session<'_> {
             if plan.depth == Depth::Sample {
                 return Ok(vec![top]);
             }
-            self.check_config(&top)?;
+            self.check_config(&top, plan)?;
             let platform = self.only_platform(&top).await;
             self.foreign_platform = platform.clone().filter(|only| platforms.iter().any(|wanted| !wanted.takes(only)));
             self.pass(
@@ -139,20 +143,20 @@ impl Session<'_> {
             .find_map(|entry| entry.platform.clone().filter(|found| !found.is_unknown()))
             .unwrap_or_default()];
         for wanted in if platforms.is_empty() { &any[..] } else { platforms } {
-            images.push(self.image_for(&top, wanted).await?);
+            images.push(self.image_for(&top, wanted, plan).await?);
         }
         self.pass(Step::Platform, format!("it has {}", text::list(&self.offered(index), 8)));
         Ok(images)
     }
 
     /// Follows an index, and any that are nested in it, to a platform's image.
-    async fn image_for(&mut self, index: &Manifest, wanted: &Platform) -> Result<Manifest, Fault> {
+    async fn image_for(&mut self, index: &Manifest, wanted: &Platform, plan: &Plan) -> Result<Manifest, Fault> {
         let mut nested = None;
         for _ in 0..limits::NESTED_INDEXES {
             let entry = self.choose(nested.as_ref().unwrap_or(index), wanted)?;
             let manifest = self.manifest(&entry.digest.0, entry.size).await?;
             if manifest.manifests.is_none() {
-                self.check_config(&manifest)?;
+                self.check_config(&manifest, plan)?;
                 return Ok(manifest);
             }
             nested = Some(manifest);
@@ -192,9 +196,9 @@ impl Session<'_> {
         offered
     }
 
-    fn check_config(&self, image: &Manifest) -> Result<(), Fault> {
+    fn check_config(&self, image: &Manifest, plan: &Plan) -> Result<(), Fault> {
         let media_type = image.config.as_ref().map_or("", |config| &config.media_type);
-        if IMAGE_CONFIGS.contains(&media_type) {
+        if plan.allows_artifacts || IMAGE_CONFIGS.contains(&media_type) {
             return Ok(());
         }
         let what = if media_type.contains("helm") { "a Helm chart" } else { "an artifact" };
@@ -215,7 +219,7 @@ impl Session<'_> {
     /// Where the blob is served from, once its redirects are followed. No layer is downloaded.
     async fn find_blob(&mut self, blob: &Descriptor, depth: Depth) -> Result<Url, Fault> {
         let url = self.repository_url("blobs", &blob.digest.0);
-        let mut response = self.fetch(Method::HEAD, url.clone()).await?;
+        let mut response = self.send(self.request(Method::HEAD, url.clone())).await?;
         if let (StatusCode::OK, Some(length), Some(size)) = (response.status(), declared_length(&response), blob.size)
             && length != size
             && length > 0
@@ -224,12 +228,12 @@ impl Session<'_> {
             let problem = format!("blob {} has {length} bytes, and the manifest says {size}", blob.digest.0);
             return Err(self.fault(response.url(), FaultKind::Corrupt(problem)));
         }
-        // Some registries redirect only a GET, and a signed URL is often good only for one.
+        // Runtimes ask for blobs by GET alone. Some registries redirect only that, and some refuse any HEAD.
         let stayed = response.url().origin() == self.root.origin();
-        if (depth == Depth::BlobHosts && stayed) || matches!(response.status().as_u16(), 400 | 403 | 405) {
-            let mut request = self.request(Method::GET, url);
-            request.headers_mut().insert(RANGE, HeaderValue::from_static("bytes=0-0"));
-            response = self.send(request).await?;
+        let is_refused = !response.status().is_success() && response.status() != StatusCode::TOO_MANY_REQUESTS;
+        if (depth == Depth::BlobHosts && stayed) || is_refused {
+            let first_byte = HeaderMap::from_iter([(RANGE, HeaderValue::from_static("bytes=0-0"))]);
+            response = self.fetch_with(Method::GET, url, first_byte).await?;
         }
         Ok(self.require(response, &blob.digest.0).await?.url().clone())
     }

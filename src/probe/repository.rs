@@ -27,8 +27,9 @@ impl Session<'_> {
         let pages = if wanted.contains(':') || self.has_node_access { 1 } else { limits::TAG_PAGES };
         let mut shortlist: Option<Shortlist> = None;
         let mut room = limits::TAGS;
+        let mut has_images = false;
         for _ in 0..pages {
-            let Ok(response) = self.fetch(Method::GET, url.clone()).await else { break };
+            let Ok(response) = self.fetch_in_any_scope(url.clone()).await else { break };
             if response.status() == StatusCode::NOT_FOUND && shortlist.is_none() {
                 let code = self.reply(response).await.code?;
                 return matches!(&*code, "NAME_UNKNOWN" | "NOT_FOUND").then_some(Repository::Missing);
@@ -37,9 +38,19 @@ impl Session<'_> {
             if !response.status().is_success() {
                 break;
             }
+            let is_json = content_type(&response).contains("json");
             let body = self.read(response, limits::TAG_PAGE_BYTES).await;
-            let Some(tags) = body.ok().and_then(|body| wire::tags(&body)) else { break };
+            let is_too_long = matches!(&body, Err(Fault { kind: FaultKind::BadReply(_), .. }));
+            if is_too_long && is_json && shortlist.is_none() {
+                return Some(Repository::Exists(None));
+            }
+            let Some(page) = body.ok().and_then(|body| wire::tags(&body)) else { break };
+            let tags = page.tags;
+            has_images |= page.has_images;
             let listed = shortlist.get_or_insert_default();
+            if !has_images && !self.has_node_access {
+                listed.set_children(page.children);
+            }
             listed.partial = next.is_some() || tags.len() > room;
             let taken = tags.len().min(room);
             listed.extend(wanted, tags.into_iter().take(taken));
@@ -50,10 +61,11 @@ impl Session<'_> {
             }
         }
         let mut shortlist = shortlist?;
-        for tags in [&mut shortlist.meant, &mut shortlist.examples] {
+        for tags in [&mut shortlist.meant, &mut shortlist.examples, &mut shortlist.children] {
             tags.retain(|tag| self.clean(tag) == *tag);
         }
-        Some(Repository::Exists(if self.has_node_access { None } else { Some(shortlist) }))
+        let has_no_tag_to_show = has_images && (self.has_node_access || shortlist.count == 0);
+        Some(Repository::Exists(if has_no_tag_to_show { None } else { Some(shortlist) }))
     }
 
     async fn lacks_api_root(&mut self) -> bool {
@@ -64,14 +76,15 @@ impl Session<'_> {
         })
     }
 
-    /// Only `NAME_UNKNOWN` decides anything: many registries say `MANIFEST_UNKNOWN` of a missing repository too.
+    /// `MANIFEST_UNKNOWN` alone decides nothing: many registries say it of a missing repository too. ECR doesn't.
     async fn ask_why(&mut self, target: &str) -> Repository {
         let Ok(response) = self.fetch(Method::GET, self.repository_url("manifests", target)).await else {
             return Repository::Unknown;
         };
-        match self.reply(response).await.code.as_deref() {
-            Some("NAME_UNKNOWN") => Repository::Missing,
-            Some("TAG_EXPIRED") => Repository::Exists(None),
+        let reply = self.reply(response).await;
+        match (reply.code.as_deref(), reply.message.as_deref()) {
+            (Some("NAME_UNKNOWN"), _) => Repository::Missing,
+            (Some("TAG_EXPIRED"), _) | (_, Some("Requested image not found")) => Repository::Exists(None),
             _ => Repository::Unknown,
         }
     }

@@ -2,6 +2,7 @@
 
 mod limits;
 mod logins;
+mod registries;
 
 use std::sync::Arc;
 
@@ -27,13 +28,24 @@ struct Server {
 
 /// `answer` gets the path and the `Authorization` header.
 async fn serve(address: &str, answer: impl Fn(&str, &str) -> Response + Clone + Send + Sync + 'static) -> Server {
+    serve_requests(address, move |request| answer(request.uri().path(), authorization(request))).await
+}
+
+fn authorization(request: &Request) -> &str {
+    request.headers().get("authorization").map_or("", |value| value.to_str().unwrap())
+}
+
+async fn serve_requests(
+    address: &str,
+    answer: impl Fn(&Request) -> Response + Clone + Send + Sync + 'static,
+) -> Server {
     let listener = TcpListener::bind((address, 0)).await.unwrap();
     let server = Server { host: listener.local_addr().unwrap().to_string(), seen: Arc::default() };
     let seen = server.seen.clone();
     let handler = async move |request: Request| {
-        let authorization = request.headers().get("authorization").map_or("", |value| value.to_str().unwrap());
-        seen.lock().push((request.method().to_string(), request.uri().path().to_owned(), authorization.to_owned()));
-        answer(request.uri().path(), authorization)
+        let sent = authorization(&request).to_owned();
+        seen.lock().push((request.method().to_string(), request.uri().path().to_owned(), sent));
+        answer(&request)
     };
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
     server
@@ -63,6 +75,7 @@ fn plan(logins: &[Login]) -> Plan {
         logins: logins.to_vec(),
         platforms: vec![],
         depth: Depth::Manifest,
+        allows_artifacts: false,
     }
 }
 

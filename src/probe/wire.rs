@@ -1,15 +1,18 @@
 //! Reads what registries send. Everything here is pure, and takes any bytes.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, LINK, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::limits;
 use crate::model::platform::Platform;
-use crate::model::replay::Reply;
+use crate::model::replay::{Quota, Reply};
 
 #[derive(Debug, PartialEq)]
 pub enum Challenge {
@@ -63,11 +66,28 @@ pub fn reply(status: u16, headers: &HeaderMap, body: &[u8], now: Timestamp, clea
         let until = || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok();
         value.trim().parse().ok().or_else(|| u32::try_from(until()?.as_second() - now.as_second()).ok())
     });
-    let quota = header("ratelimit-limit").and_then(|value| {
-        let (pulls, seconds) = value.split_once(";w=")?;
-        Some((pulls.parse().ok()?, seconds.parse().ok()?))
-    });
-    Reply { status, code: words("code"), message: words("message"), retry_after_seconds, quota }
+    Reply {
+        status,
+        code: words("code"),
+        message: words("message"),
+        retry_after_seconds,
+        quota: quota(headers),
+        is_for_other_repositories: false,
+    }
+}
+
+pub fn quota(headers: &HeaderMap) -> Option<Quota> {
+    pulls_in_window(headers, "ratelimit-limit")
+}
+
+/// Docker Hub tells what is left with each reply.
+pub fn is_quota_spent(headers: &HeaderMap) -> bool {
+    pulls_in_window(headers, "ratelimit-remaining").is_some_and(|(pulls, _)| pulls == 0)
+}
+
+fn pulls_in_window(headers: &HeaderMap, name: &str) -> Option<Quota> {
+    let (pulls, seconds) = headers.get(name)?.to_str().ok()?.split_once(";w=")?;
+    Some((pulls.parse().ok()?, seconds.parse().ok()?))
 }
 
 pub fn token(body: &[u8]) -> Option<String> {
@@ -85,14 +105,26 @@ pub fn is_anonymous_token(token: &str) -> bool {
     claims.and_then(|claims| serde_json::from_slice::<Value>(&claims).ok()).is_some_and(|claims| claims["sub"] == "")
 }
 
-pub fn tags(body: &[u8]) -> Option<Vec<String>> {
+#[derive(Debug, PartialEq)]
+pub struct TagPage {
+    pub tags: Vec<String>,
+    /// Google's registries also list the images, tagged or not, and the repositories under the name.
+    pub has_images: bool,
+    pub children: Vec<String>,
+}
+
+pub fn tags(body: &[u8]) -> Option<TagPage> {
     #[derive(Deserialize)]
     struct Page {
         name: Option<String>,
         tags: Option<Vec<String>>,
+        manifest: Option<BTreeMap<String, IgnoredAny>>,
+        child: Option<Vec<String>>,
     }
     let page: Page = serde_json::from_slice(body).ok()?;
-    page.tags.or(page.name.map(|_| Vec::new()))
+    let tags = page.tags.or(page.name.map(|_| Vec::new()))?;
+    let has_images = !tags.is_empty() || page.manifest.is_some_and(|images| !images.is_empty());
+    Some(TagPage { tags, has_images, children: page.child.unwrap_or_default() })
 }
 
 /// The target of the `Link` header's `next` relation.
@@ -139,7 +171,7 @@ pub struct Descriptor {
     pub size: Option<u64>,
     pub platform: Option<Platform>,
     /// Set for a layer that lives outside the registry.
-    pub urls: Option<serde::de::IgnoredAny>,
+    pub urls: Option<IgnoredAny>,
 }
 
 /// Checked, because it becomes part of a URL and of a summary.
@@ -207,6 +239,7 @@ mod tests {
             message: Some("slow down".into()),
             retry_after_seconds: Some(90),
             quota: Some((100, 21600)),
+            ..Reply::default()
         };
         assert_eq!(reply(429, &known, body, now, str::to_owned), expected);
         assert_eq!(
@@ -219,7 +252,7 @@ mod tests {
     fn the_next_page_is_found_among_other_links() {
         let links = headers(&[("link", r#"</first>; rel="prev", </v2/a/tags/list?last=b&n=2>; rel="next""#)]);
         assert_eq!(next_page(&links), Some("/v2/a/tags/list?last=b&n=2"));
-        assert_eq!(tags(br#"{"name":"a","tags":null}"#), Some(Vec::new()));
+        assert_eq!(tags(br#"{"name":"a","tags":null}"#).map(|page| page.has_images), Some(false));
         assert_eq!(tags(br#"{"hello":"world"}"#), None);
     }
 }

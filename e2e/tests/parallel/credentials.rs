@@ -56,17 +56,17 @@ fn an_expired_token_is_dated() {
 }
 
 #[test]
-fn a_rejected_login_is_not_tried_again() {
+fn a_login_that_three_repositories_rejected_is_not_tried_again() {
     let namespace = Namespace::create();
     let front = Front::private();
     namespace.pull_secret("wrong", &front.host, USER, "not-the-password");
-    let tries = ["first", "second"].map(|name| {
+    let tries = ["first", "second", "third", "fourth"].map(|name| {
         let case = namespace.case(name);
         case.workload(&case.repository().at(&front.host, "1")).secrets(&["wrong"]).on(NODE1).pod();
         case.confirmed("CredentialsRejected", "Secret wrong").mentions("credentials", "Rejected");
         front.requests().iter().filter(|request| !request.is_from_runtime() && request.login().is_some()).count()
     });
-    assert!(tries[0] > 0 && tries[1] == tries[0], "{tries:?} in {:#?}", front.requests());
+    assert!(tries[0] > 0 && tries[3] == tries[2], "{tries:?} in {:#?}", front.requests());
 }
 
 #[test]

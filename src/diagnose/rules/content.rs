@@ -24,6 +24,9 @@ pub fn not_found<'a>(
 ) -> Finding<'a> {
     let mut finding = Finding::new(cause, Reason::CauseAlone);
     match (cause, repository) {
+        (_, Repository::Exists(Some(tags))) if repository.is_empty() => {
+            finding.reason = Reason::NoTags { image, children: &tags.children };
+        }
         (Cause::DigestNotFound, _) => add_tag_beside_digest(pull, image, found, &mut finding),
         (Cause::TagNotFound, Repository::Exists(Some(tags))) => return among_tags(pull, image, found, tags),
         (_, Repository::Missing) => {}
@@ -51,7 +54,7 @@ fn among_tags<'a>(pull: &'a Pull, image: &'a Reference, found: Reproduction<'a>,
     let meant = tags.meant.first().or(if has_no_choice { tags.examples.first() } else { None });
     let instead = match meant {
         Some(tag) => Tags::Meant { tag: tag.clone(), verified: passes_with_tag(pull, image, found, tag) },
-        None if tags.count == 0 => Tags::None,
+        None if tags.count == 0 => return Finding::new(Cause::TagNotFound, Reason::CauseAlone),
         None => Tags::Unrelated(tags),
     };
     let mut finding = Finding::new(Cause::TagNotFound, Reason::TagNotFound(image, instead));

@@ -41,7 +41,7 @@ fn an_unread_file_casts_no_doubt_on_what_the_registry_itself_answers() {
     let snapshot = Snapshot::default();
     let world = |question: &Question| {
         let Question::Replay(ReplayRequest { from, plan, .. }) = question else { return None };
-        let mut replay = replayed(from, open_registry(plan, &[]));
+        let mut replay = replayed(from, open_registry(plan, &["old"]));
         replay.config.findings = [Concern::Endpoints, Concern::Trust]
             .map(|concern| ConfigFinding {
                 effect: Effect::Unread,
@@ -63,7 +63,7 @@ fn disk_pressure_is_in_the_summary_only_where_it_explains_the_error() {
     let snapshot = Snapshot::default();
     let under_pressure = |error: &str| {
         let node = Some(Node { name: "node1".into(), disk_pressure: true, ..Node::default() });
-        verdict(Evidence { node, ..failing(APP, error, vec![]) }, |_, plan| open_registry(plan, &[]))
+        verdict(Evidence { node, ..failing(APP, error, vec![]) }, |_, plan| open_registry(plan, &["old"]))
     };
     let full = under_pressure("failed to copy: write /var/lib/containerd/x: no space left on device");
     snapshot.check(&full, Cause::NodeDiskFull, Confidence::Confirmed);

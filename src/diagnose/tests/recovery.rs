@@ -70,7 +70,7 @@ fn a_later_step_that_hid_behind_the_first_fault_becomes_the_verdict() {
         vec![attempt("r.test", (plan.depth >= Depth::Blobs).then_some(fault))]
     };
     for evidence in [failing(APP, &not_found(APP), vec![]), with_agent(failing(APP, &not_found(APP), vec![]))] {
-        let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &[]));
+        let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &["old"]));
         snapshot.check(&verdict(after(&earlier, &evidence), lacks_blob), BlobMissing, Confirmed);
     }
 }
@@ -223,9 +223,9 @@ fn only_a_fresh_error_shows_that_only_the_node_fails() {
 #[test]
 fn a_verdict_whose_agent_has_gone_is_kept_until_the_controller_contradicts_it() {
     let evidence = with_agent(failing(APP, &not_found(APP), vec![]));
-    let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &[]));
+    let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &["old"]));
     let alone = Evidence { agent: AgentStatus::NotConnected, ..after(&earlier, &evidence) };
-    assert_eq!(verdict(alone.clone(), |_, plan| open_registry(plan, &[])), earlier);
+    assert_eq!(verdict(alone.clone(), |_, plan| open_registry(plan, &["old"])), earlier);
     assert_eq!(verdict(alone, |_, plan| open_registry(plan, &["1"])).outcome, Outcome::MayBeOver);
 }
 

@@ -238,7 +238,7 @@ fn rule_6_a_fix_is_verified_only_if_its_replay_passes() {
 fn rule_6_recovery_is_seen_only_from_the_position_that_reproduced_the_failure() {
     let snapshot = Snapshot::default();
     let evidence = with_agent(failing(APP, &not_found(APP), vec![]));
-    let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &[]));
+    let earlier = verdict(evidence.clone(), |_, plan| open_registry(plan, &["old"]));
     assert_eq!(earlier.reproduced_from, Some(node("node1")));
     let again = Evidence { earlier: Some(earlier), ..evidence };
 

@@ -6,7 +6,7 @@ use crate::diagnose::pull::Pull;
 use crate::diagnose::reproduction::Reproduction;
 use crate::model::cause::Cause;
 use crate::model::reference::Reference;
-use crate::model::replay::{Attempt, Certificate, CertificateProblem, Fault, FaultKind, Reply, Step};
+use crate::model::replay::{Attempt, Certificate, CertificateProblem, Fault, FaultKind, Quota, Reply, Step};
 use crate::text;
 
 /// `general` is what is said of the cause alone.
@@ -54,10 +54,11 @@ pub fn describe(pull: &Pull, image: &Reference, cause: Cause, found: &Reproducti
         | FaultKind::AccessRefused(reply)
         | FaultKind::LoginOrAccessRefused(reply)
         | FaultKind::Status(reply) => general.with_summary(match cause {
-            Cause::RateLimited => rate_limit_summary(pull, found, reply),
+            Cause::RateLimited => rate_limit_summary(pull, found, reply.quota),
             Cause::RegistryPolicyBlocked => format!("A policy of {host} blocks this pull: {reply}."),
             _ => format!("{host} answers {reply}."),
         }),
+        FaultKind::QuotaSpent(quota) => general.with_summary(rate_limit_summary(pull, found, *quota)),
         FaultKind::Refused
         | FaultKind::Unreachable
         | FaultKind::Timeout
@@ -121,14 +122,16 @@ fn certificate_summary(pull: &Pull, host: &str, problem: CertificateProblem, cer
     }
 }
 
-fn rate_limit_summary(pull: &Pull, found: &Reproduction, reply: &Reply) -> String {
+fn rate_limit_summary(pull: &Pull, found: &Reproduction, quota: Option<Quota>) -> String {
     let whose = match pull.login(&found.attempt.login) {
         _ if !found.attempt.login_sent => "anonymous pulls from this address".to_owned(),
         Some(login) => format!("the account in {}", phrases::source(&login.source)),
         None => "the node's account".to_owned(),
     };
-    let summary = format!("{} is rate-limiting {whose}: {reply}.", found.fault.host);
-    match reply.quota {
+    let Fault { host, kind, .. } = found.fault;
+    let answer = kind.reply().map_or_else(|| kind.to_string(), Reply::to_string);
+    let summary = format!("{host} is rate-limiting {whose}: {answer}.");
+    match quota {
         Some((pulls, seconds)) => {
             format!("{summary} The quota is {pulls} pulls in {}.", phrases::duration(seconds.into()))
         }

@@ -20,7 +20,7 @@ pub fn invalid_name(pull: &Pull, invalid: &Invalid, general: Text) -> Text {
     }
 }
 
-pub fn tag_not_found(pull: &Pull, image: &Reference, tags: &Tags, general: Text) -> Text {
+pub fn tag_not_found(pull: &Pull, image: &Reference, tags: &Tags) -> Text {
     let missing = phrases::missing_tag(image);
     match tags {
         Tags::Meant { tag, verified } => Text::new(match image.tag {
@@ -30,7 +30,19 @@ pub fn tag_not_found(pull: &Pull, image: &Reference, tags: &Tags, general: Text)
         .fix(commands::set_image(pull, &image.with_tag(tag), *verified)),
         Tags::Unrelated(tags) => Text::new(format!("{missing}; the repository has {}.", examples(tags)))
             .advise(format!("Push {}:{}, or set the image to a tag that exists.", image.name(), image.target())),
-        Tags::None => general.with_summary(format!("{missing}; the repository has no tags.")),
+    }
+}
+
+pub fn no_tags(image: &Reference, children: &[String]) -> Text {
+    let name = image.name();
+    match children.first() {
+        Some(child) => {
+            Text::new(format!("{name} is a folder and not a repository. It holds {}.", text::list(children, 4)))
+                .advise(format!("Complete the path in the image, as in {name}/{child}."))
+        }
+        None => Text::new(format!("The repository {name} isn't there, or is empty: the registry lists no tag for it."))
+            .advise("Correct the repository's path in the image, or push the image there.")
+            .advise("If the registry is a proxy cache, check that it reaches its upstream."),
     }
 }
 

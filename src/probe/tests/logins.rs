@@ -11,14 +11,30 @@ async fn a_rejected_login_is_sent_again_only_once_it_has_changed() {
         replay(&prober, &route(&server, "app"), &[login("old")]).await,
         Some(FaultKind::LoginRejected(_))
     ));
-    let sent = logins_sent();
-    assert!(matches!(
-        replay(&prober, &route(&server, "other"), &[login("old")]).await,
-        Some(FaultKind::LoginRejected(_))
-    ));
-    assert_eq!(logins_sent(), sent);
+    let per_try = logins_sent();
+    for (repository, tries) in [("app", 1), ("second", 2), ("third", 3), ("fourth", 3)] {
+        let Some(FaultKind::LoginRejected(reply)) = replay(&prober, &route(&server, repository), &[login("old")]).await
+        else {
+            panic!("{repository} did not reject the login")
+        };
+        assert_eq!((logins_sent(), reply.is_for_other_repositories), (tries * per_try, repository == "fourth"));
+    }
     replay(&prober, &route(&server, "app"), &[login("new")]).await;
-    assert_eq!(logins_sent(), 2 * sent);
+    assert_eq!(logins_sent(), 4 * per_try);
+}
+
+#[tokio::test]
+async fn a_login_that_only_one_repository_takes_is_tried_there_after_others_rejected_it() {
+    let answer = |path: &str, sent: &str| {
+        let admits = path.starts_with("/v2/open/") && !sent.is_empty();
+        if admits { ().into_response() } else { (StatusCode::UNAUTHORIZED, BASIC).into_response() }
+    };
+    let server = serve("127.0.0.1", answer).await;
+    let prober = prober(&[]);
+    for repository in ["a", "b", "open", "c", "d", "open"] {
+        let fault = replay(&prober, &route(&server, repository), &[login("pw")]).await;
+        assert_eq!(fault.is_none(), repository == "open", "{repository}: {fault:?}");
+    }
 }
 
 #[tokio::test]
