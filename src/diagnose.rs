@@ -5,7 +5,6 @@
 mod classify;
 mod finding;
 mod pull;
-mod registries;
 mod replay;
 mod replays;
 mod report;

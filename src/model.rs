@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
 pub mod cause;
+pub mod cloud;
 pub mod credentials;
 pub mod evidence;
 pub mod long_pull;
@@ -9,6 +10,7 @@ pub mod observation;
 pub mod platform;
 pub mod position;
 pub mod reference;
+pub mod registries;
 pub mod replay;
 pub mod report;
 pub mod runtime;

@@ -17,6 +17,7 @@ use super::failure::{Failure, PodFacts};
 use super::owner::{self, ImageUse, OwnerObject};
 use super::pod::{Pod, PodEvent};
 use crate::api::Workload;
+use crate::model::cloud::Hosting;
 use crate::model::credentials::{Contents, Credentials, PullSecret};
 use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Unlisted};
 use crate::model::platform::Platform;
@@ -268,11 +269,14 @@ impl Cluster {
     /// `None` if it is gone, or may not be read.
     pub async fn node(&self, name: &str) -> Result<Option<Node>, Error> {
         let read = async {
-            let status = match with_deadline(Api::<core::Node>::all(self.client.clone()).get(name)).await {
-                Ok(node) => node.status.unwrap_or_default(),
+            let node = match with_deadline(Api::<core::Node>::all(self.client.clone()).get(name)).await {
+                Ok(node) => node,
                 Err(error) if is_final(&error) => return Ok(None),
                 Err(error) => return Err(error.into()),
             };
+            let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
+            let hosting = Hosting::of_node(provider_id.unwrap_or_default(), node.labels());
+            let status = node.status.unwrap_or_default();
             let info = status.node_info.unwrap_or_default();
             let mut conditions = status.conditions.iter().flatten();
             Ok(Some(Node {
@@ -281,6 +285,7 @@ impl Cluster {
                     .then(|| Platform::new(&info.operating_system, &info.architecture)),
                 runtime: info.container_runtime_version,
                 disk_pressure: conditions.any(|found| found.type_ == "DiskPressure" && found.status == "True"),
+                hosting,
             }))
         };
         self.nodes.get(name.to_owned(), |node, _| matches!(node, Ok(Some(_))), read).await

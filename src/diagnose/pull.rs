@@ -6,6 +6,7 @@ use std::rc::Rc;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::cause::Cause;
+use crate::model::cloud::{Cloud, Hosting};
 use crate::model::credentials::{Contents, DecodeError, Login, PullSecret};
 use crate::model::evidence::{Answer, Evidence, Position, Question, Replay, ReplayRequest, Trigger, Unlisted, Use};
 use crate::model::reference::Reference;
@@ -132,6 +133,17 @@ impl<'a> Pull<'a> {
 
     pub fn runtime(&self) -> Runtime {
         Runtime::parse(self.evidence.node.as_ref().map_or("", |node| &node.runtime))
+    }
+
+    pub fn hosting(&self) -> &'a Hosting {
+        self.evidence.node.as_ref().map_or(&Hosting::Unknown, |node| &node.hosting)
+    }
+
+    /// The image's cloud, unless the node is known to run outside it and so to have no identity there.
+    pub fn cloud_of_node_login(&self) -> Option<Cloud> {
+        let cloud = Cloud::of(self.image.as_ref()?)?;
+        let hosting = self.hosting();
+        (*hosting == Hosting::Unknown || hosting.cloud() == Some(cloud)).then_some(cloud)
     }
 
     pub fn is_sandbox(&self) -> bool {

@@ -6,7 +6,7 @@ use super::replay::{ReplayResult, Role};
 use super::reproduction::Reproduction;
 use crate::model::cause::{Cause, ReplayNeed, Stage};
 use crate::model::evidence::{AgentStatus, Position, Purpose};
-use crate::model::reference::Reference;
+use crate::model::reference::{Reference, split_host_port};
 use crate::model::replay::{Depth, FaultKind, Plan};
 use crate::model::symptom::Symptom;
 
@@ -104,7 +104,8 @@ fn ask_here<'a>(pull: &Pull<'a>, image: &Reference, depth: Depth) -> Option<Repl
         return None;
     }
     // An image name must not turn the controller into a port scanner.
-    let depth = if *here == Position::Cluster && could_not_connect(error) { Depth::Connect } else { depth };
+    let was_first_contact = could_not_connect(error) && !was_sent_elsewhere(error, image);
+    let depth = if *here == Position::Cluster && was_first_contact { Depth::Connect } else { depth };
     if error.plain_http && !error.via_mirror && error.host.as_deref() == Some(image.api_host()) {
         return ask(Role::HereOverHttp, depth);
     }
@@ -113,6 +114,13 @@ fn ask_here<'a>(pull: &Pull<'a>, image: &Reference, depth: Depth) -> Option<Repl
         return ask(Role::HereGuessingHttp, depth).or(Some(over_tls));
     }
     Some(over_tls)
+}
+
+/// Whether the registry answered the node, and redirected it to the host that failed.
+fn was_sent_elsewhere(error: &Symptom, image: &Reference) -> bool {
+    let name = |host| split_host_port(host).0;
+    let names_another_host = error.host.as_deref().is_some_and(|host| name(host) != name(image.api_host()));
+    names_another_host && !error.via_mirror && error.cause != Cause::ProxyFailure
 }
 
 /// A stand-in can't confirm a cause, so where it shows nothing more than our own replay, ours leads.

@@ -6,7 +6,8 @@ use super::classify::cause_of;
 use super::pull::Pull;
 use super::replay::{ReplayResult, Role};
 use crate::model::cause::{Category, Cause};
-use crate::model::replay::{Attempt, Fault, FaultKind, Step};
+use crate::model::registries::is_optional_cache;
+use crate::model::replay::{Attempt, Fault, FaultKind, Repository, Step};
 
 type FailedAttempt<'a> = (&'a Attempt, &'a Fault);
 
@@ -49,17 +50,21 @@ impl<'a> Reproduction<'a> {
 /// Rule 3: the runtime reports one endpoint and hides the others, so with mirrors the leading one need not match.
 fn explaining_attempt<'a>(pull: &Pull, result: ReplayResult<'a>) -> Option<FailedAttempt<'a>> {
     let (attempt, fault) = at_leading_endpoint(pull, result)?;
-    let outranks_the_error = at_first_mirror(result).is_some() && cause_of(pull, &fault.kind).is_some();
+    let outranks_the_error = has_several_endpoints(result) && cause_of(pull, &fault.kind).is_some();
     if outranks_the_error || result.explains(pull, fault) {
         return Some((attempt, fault));
     }
     result.faults().find(|(_, fault)| result.explains(pull, fault))
 }
 
-/// The upstream has the last word, unless it is out of reach. Then the first mirror was meant to answer.
+/// The upstream has the last word, unless it is out of reach. Then the first mirror was meant to answer,
+/// unless it is a cache.
 fn at_leading_endpoint<'a>(pull: &Pull, result: ReplayResult<'a>) -> Option<FailedAttempt<'a>> {
     let upstream = at_upstream(result);
-    let Some((mirror, mirror_fault)) = at_first_mirror(result) else { return upstream };
+    let Some((mirror, mirror_fault)) = result.faults().find(|(attempt, _)| attempt.mirror && !attempt.is_cache_miss())
+    else {
+        return upstream.or_else(|| at_first_mirror(result));
+    };
     if let Some((_, upstream_fault)) = upstream {
         // A mirror that served the manifest is where the pull really went.
         let mirror_got_further = mirror_fault.step > upstream_fault.step.max(Step::Manifest);
@@ -68,6 +73,25 @@ fn at_leading_endpoint<'a>(pull: &Pull, result: ReplayResult<'a>) -> Option<Fail
         }
     }
     furthest(result.faults().filter(|(attempt, _)| attempt.endpoint == mirror.endpoint))
+}
+
+fn has_several_endpoints(result: ReplayResult) -> bool {
+    let attempts = &result.replay.attempts;
+    result.has_mirror() || attempts.windows(2).any(|pair| pair[0].endpoint != pair[1].endpoint)
+}
+
+/// With the upstream out of reach, a mirror's 404 leaves open which of the two should have served the image.
+fn rests_on_a_miss(pull: &Pull, result: ReplayResult, attempt: &Attempt) -> bool {
+    if !at_upstream(result).is_some_and(|(_, upstream)| is_out_of_reach(pull, upstream)) {
+        return false;
+    }
+    if attempt.mirror {
+        return attempt.is_bare_miss();
+    }
+    // Only a real registry knows repositories by name. This one may be an air gap's, and no cache.
+    result.faults().any(|(tried, fault)| {
+        tried.mirror && !is_optional_cache(tried.host()) && fault.kind == FaultKind::NotFound(Repository::Missing)
+    })
 }
 
 fn at_upstream(result: ReplayResult<'_>) -> Option<FailedAttempt<'_>> {
@@ -97,7 +121,7 @@ fn is_confirmed(pull: &Pull, result: ReplayResult, (attempt, fault): FailedAttem
     match (result.role, pull.error_cause()) {
         (Role::FailingNode, _) => {
             let is_route_untested = at_first_mirror(result).is_some() && !result.replay.config.runtime_tested;
-            !is_route_untested && !result.rests_on_unread_file(cause)
+            !is_route_untested && !rests_on_a_miss(pull, result, attempt) && !result.rests_on_unread_file(cause)
         }
         (Role::StandIn, _) => false,
         (_, Some(reported)) => reported != Cause::Unknown,

@@ -7,7 +7,9 @@ mod fault;
 pub mod health;
 pub mod history;
 pub mod long_pull;
+mod masked;
 mod node;
+mod node_login;
 mod prediction;
 pub mod recovery;
 pub mod remarks;
@@ -36,12 +38,17 @@ fn find_cause<'a>(pull: &'a Pull, replays: &Replays<'a>) -> Finding<'a> {
     if let Some(finding) = before_any_request.or_else(|| node::misconfiguration(pull, replays)) {
         return finding;
     }
+    if let Some(finding) = masked::judge(pull, image, replays) {
+        return finding;
+    }
     match replays.reproduction(pull) {
         Some(found) if pull.is_prediction() => {
             prediction::allow_for_nodes(pull, image, found, fault::judge(pull, image, found))
         }
         Some(found) => fault::judge(pull, image, found),
-        None if pull.error.is_some_and(auth::concerns_the_login) => auth::judge(pull, image, None),
+        None if pull.error.is_some_and(auth::concerns_the_login) => {
+            auth::judge_unreproduced(pull, image, replays.node.map(|node| &node.replay.config))
+        }
         None if pull.is_prediction() => prediction::without_failure(pull, replays, image),
         None => by_error(pull),
     }

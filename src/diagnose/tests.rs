@@ -1,7 +1,9 @@
 //! Diagnoses from made-up worlds. A world answers each question as the driver's I/O would.
 
+mod caches;
 mod cases;
 mod catalogue;
+mod clouds;
 mod node;
 pub mod random;
 mod recovery;

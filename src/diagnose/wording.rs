@@ -2,6 +2,7 @@
 
 mod auth;
 mod causes;
+mod cloud;
 mod commands;
 mod credentials;
 mod faults;

@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
 
+use crate::model::cloud::Hosting;
 use crate::model::credentials::{Credentials, Login, PullSecret};
 use crate::model::long_pull::LongPull;
 use crate::model::node_report::ConfigReport;
@@ -102,6 +103,7 @@ pub struct Node {
     /// Such as `containerd://2.2.7`.
     pub runtime: String,
     pub disk_pressure: bool,
+    pub hosting: Hosting,
 }
 
 /// Another node on which pods of the same diagnosis fail with the same error.

@@ -1,5 +1,7 @@
 //! What an agent tells the controller of its node's configuration.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -8,8 +10,14 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct ConfigReport {
     pub findings: Vec<ConfigFinding>,
-    /// Names of the credential providers that match the image. They are never run.
+    /// Names of the credential providers that match the image.
     pub providers: Vec<String>,
+    /// What became of each, if the agent is told to run them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub provider_runs: Vec<ProviderRun>,
+    /// The DNS servers that the agent asks, which are those that kubelet gives to pods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resolvers: Vec<IpAddr>,
     /// Whether the replay was compared with this runtime's release line, rather than read from its source.
     pub runtime_tested: bool,
     /// Where a CA or a scheme for the image's registry would be configured, such as its `certs.d` directory.
@@ -20,6 +28,24 @@ pub struct ConfigReport {
     pub read_at_start: Vec<Edit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_limit: Option<PullLimit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProviderRun {
+    pub name: String,
+    pub outcome: ProviderOutcome,
+    /// A clause that follows the provider's name: "exits with status 1: 'no role found'".
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProviderOutcome {
+    GaveLogin,
+    GaveNoLogin,
+    Failed,
+    /// The agent can't run it as kubelet does.
+    #[serde(other)]
+    NotRun,
 }
 
 /// How many images kubelet pulls at once.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::cause::vocabulary;
 use crate::model::credentials::{Login, LoginId, Source};
 use crate::model::platform::Platform;
-use crate::model::reference::Reference;
+use crate::model::reference::{Reference, is_loopback_host, split_host_port};
+use crate::model::registries::is_optional_cache;
 use crate::model::sample::Sample;
 use crate::model::tags::Shortlist;
 use crate::text;
@@ -184,6 +185,23 @@ impl Attempt {
 
     pub fn fault_kind(&self) -> Option<&FaultKind> {
         self.fault.as_ref().map(|fault| &fault.kind)
+    }
+
+    /// Whether it failed at a mirror that is a cache, and so is expected to lack most images.
+    pub fn is_cache_miss(&self) -> bool {
+        let is_for_every_registry = self.source.as_deref().is_some_and(|file| file.contains("/_default/"));
+        let may_be_a_cache = is_for_every_registry || is_loopback_host(split_host_port(self.host()).0);
+        let is_miss = is_optional_cache(self.host()) || (may_be_a_cache && self.is_bare_miss());
+        self.mirror && is_miss && !self.has_passed(Step::Manifest)
+    }
+
+    /// Whether it got a 404 from an endpoint that shows nothing else of the repository.
+    pub fn is_bare_miss(&self) -> bool {
+        match self.fault_kind() {
+            Some(FaultKind::NotFound(known @ Repository::Exists(_))) => known.is_empty(),
+            Some(FaultKind::NotFound(_) | FaultKind::NotARegistry(_)) => true,
+            _ => false,
+        }
     }
 
     pub fn has_passed(&self, step: Step) -> bool {

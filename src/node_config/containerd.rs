@@ -132,7 +132,9 @@ fn endpoints(
         let is_elsewhere = address.host != image.host && address.host != image.api_host();
         endpoint.repository = host.repository(&image.path);
         endpoint.ns = is_elsewhere.then(|| image.host.clone());
-        endpoint.mirror = is_elsewhere || index + 1 < list.hosts.len();
+        // The registry itself may be listed twice, once with each scheme.
+        let is_rewritten = endpoint.repository != image.path || endpoint.url.path() != "/v2";
+        endpoint.mirror = is_elsewhere || (is_rewritten && index + 1 < list.hosts.len());
         endpoint.source = list.source.as_deref().map(shown);
         let for_all = config.registry.headers.iter();
         let for_all = for_all.flat_map(|(name, values)| header_pairs(name, values.iter().map(String::as_str)));

@@ -1,9 +1,12 @@
 //! What can be found of a refused pull.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 
-use crate::diagnose::registries::Cloud;
+use crate::model::cloud::Cloud;
 use crate::model::credentials::{DecodeError, Flaw, Login, PullSecret, Source, Unused};
+use crate::model::node_report::ProviderRun;
 use crate::model::replay::{Fault, Reply};
 
 /// In the order of rule 4.
@@ -34,7 +37,13 @@ pub enum AuthFinding<'a> {
     DeniedUnlikeAnother(&'a Login),
     RejectedOrDenied(Refusal<'a>),
 
+    /// No replay had the node's cloud login, and the error's form shows that it was sent and refused.
+    CloudIdentityDenied(Cloud),
+    /// Google takes no token of a node that lacks an access scope for storage.
+    CloudTokenRejected,
+
     // None was sent.
+    ProviderFailed(&'a ProviderRun),
     PauseImage,
     SecretNotFound(&'a PullSecret),
     SecretNotFilledYet(&'a PullSecret),
@@ -73,8 +82,19 @@ pub enum AuthRemark<'a> {
     CloudLoginToo(Cloud),
     CloudLoginUnseen(Cloud),
     CloudLoginMissing(Cloud),
+    /// The node shows no sign of the registry's cloud.
+    OutsideCloud(Cloud),
+    /// What lets in the identity that a cloud's registry has refused.
+    CloudGrant(Cloud, Refusal<'a>),
+    /// What the cloud's provider needs in order to work.
+    ProviderNeeds(Cloud),
+    /// ACR's firewall turned this address away.
+    AcrFirewall(IpAddr),
     UnreadSecret(&'a PullSecret),
     Provider(&'a str),
+    ProviderRun(&'a ProviderRun),
+    /// containerd 2 reports a mirror's 404 in place of the registry's refusal.
+    MaskedByMirror,
     NodeLoginFailed,
     /// A refusal may hide that the repository is missing.
     MayNotExist,

@@ -1,5 +1,7 @@
 //! What a finding may hold beside its reason. Each remark becomes a sentence, and some bring a fix.
 
+use std::net::IpAddr;
+
 use super::auth::AuthRemark;
 use crate::diagnose::replay::ReplayResult;
 use crate::diagnose::reproduction::Reproduction;
@@ -58,6 +60,11 @@ pub enum NodeRemark<'a> {
     MirrorFails(Reproduction<'a>),
     MirrorLacksImage(Reproduction<'a>),
     MirrorFailsToo(&'a Attempt, &'a Fault),
+    CacheLacksImage(&'a Attempt),
+    /// The node may have got this host's 404 over HTTP, and then have tried HTTPS.
+    HttpsMayBeTheFallback(&'a str),
+    /// The runtime asked this DNS server, and the agent asks others.
+    OtherResolver(IpAddr),
     WorksElsewhere(ReplayResult<'a>),
     NoClusterDns,
     DiskPressure,

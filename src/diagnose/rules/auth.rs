@@ -1,15 +1,17 @@
 //! Rule 4: which of the many mistakes behind a 401 this one is.
 
+use super::node_login::{self, NodeLogin};
 use super::{secrets, unlisted};
 use crate::diagnose::classify::cause_of;
 use crate::diagnose::finding::{AuthFinding, AuthRemark, Finding, NodeRemark, Reason, Refusal, Remark};
 use crate::diagnose::pull::Pull;
-use crate::diagnose::registries::{Cloud, hides_repositories};
 use crate::diagnose::reproduction::Reproduction;
 use crate::model::cause::{Cause, FixIn, Retry, Stage};
+use crate::model::cloud::Cloud;
 use crate::model::credentials::{Flaw, Login};
-use crate::model::node_report::Effect;
+use crate::model::node_report::{ConfigReport, Effect};
 use crate::model::reference::Reference;
+use crate::model::registries::hides_repositories;
 use crate::model::replay::{Attempt, FaultKind, Offered, Reply};
 use crate::model::symptom::Symptom;
 
@@ -22,22 +24,29 @@ pub fn concerns_the_login(error: &Symptom) -> bool {
     error.cause.is_refusal() && error.stage != Stage::Blob
 }
 
-pub fn judge<'a>(pull: &'a Pull, image: &'a Reference, found: Option<Reproduction<'a>>) -> Finding<'a> {
-    RefusedPull { pull, image, found }.judge()
+pub fn judge<'a>(pull: &'a Pull, image: &'a Reference, found: Reproduction<'a>) -> Finding<'a> {
+    let node_login = NodeLogin::new(pull, image, Some(&found.result.replay.config));
+    RefusedPull { pull, image, found: Some(found), node_login }.judge()
+}
+
+/// `config` is the failing node's, if its agent answered.
+pub fn judge_unreproduced<'a>(pull: &'a Pull, image: &'a Reference, config: Option<&'a ConfigReport>) -> Finding<'a> {
+    RefusedPull { pull, image, found: None, node_login: NodeLogin::new(pull, image, config) }.judge()
 }
 
 struct RefusedPull<'a> {
     pull: &'a Pull<'a>,
     image: &'a Reference,
     found: Option<Reproduction<'a>>,
+    node_login: NodeLogin<'a>,
 }
 
 impl<'a> RefusedPull<'a> {
     fn judge(&self) -> Finding<'a> {
-        let Self { pull, image, found } = *self;
+        let Self { pull, image, found, .. } = *self;
         if pull.evidence.credentials.is_none() {
             let mut finding = self.unrefined().confirmed_if(pull.error.is_some_and(Symptom::has_one_exact_reading));
-            self.add_cloud_login(&mut finding);
+            self.node_login.add_unseen(&mut finding);
             return finding;
         }
         if let Some(found) = found
@@ -54,7 +63,7 @@ impl<'a> RefusedPull<'a> {
             // A mirror may never be given the pod's login.
             Some(_) if has_usable_login => self.unrefined(),
             None if has_usable_login => self.after_a_login(),
-            _ => self.where_secrets_cannot_tell().unwrap_or_else(|| self.without_a_login()),
+            _ => self.where_secrets_cannot_tell().unwrap_or_else(|| self.by_secrets()),
         };
         if !pull.is_sandbox() && !finding.has_verified_fix() {
             unlisted::look_for_secret(pull, image, found, &mut finding);
@@ -71,8 +80,8 @@ impl<'a> RefusedPull<'a> {
         let Some(mut finding) = finding else { return self.unrefined() };
         if let Some(remark) = self.needs_no_secret(finding.cause) {
             finding.detail(self.remark(remark));
-        } else if let Some(cloud) = Cloud::of(self.image) {
-            finding.note(self.remark(AuthRemark::CloudLoginToo(cloud)));
+        } else {
+            self.node_login.note_beside_secret(&mut finding);
         }
         finding
     }
@@ -97,7 +106,7 @@ impl<'a> RefusedPull<'a> {
         let refusal = Refusal { registry: attempt.host(), source, reply };
         let may_be_missing = hides_repositories(refusal.registry) || hides_repositories(&self.image.host);
         let mut finding = match (cause, login) {
-            (Cause::AccessDenied, _) if may_be_missing => {
+            (Cause::AccessDenied, _) if may_be_missing && !names_a_missing_right(reply) => {
                 self.finding(Cause::NotFoundOrUnauthorized, AuthFinding::DeniedOrMissing(refusal))
             }
             (Cause::AccessDenied, _) => self.finding(cause, AuthFinding::Denied(refusal)),
@@ -111,6 +120,11 @@ impl<'a> RefusedPull<'a> {
         };
         if login.is_none() && cause != Cause::AccessDenied {
             finding.fix_in = FixIn::Node;
+        }
+        if let Some(cloud) = Cloud::of(self.image)
+            && node_login::has_grant(cloud, cause, &refusal)
+        {
+            finding.detail(self.remark(AuthRemark::CloudGrant(cloud, refusal)));
         }
         Some(finding.confirmed_if(found.confirmed))
     }
@@ -145,7 +159,7 @@ impl<'a> RefusedPull<'a> {
 
     /// Kubelet doesn't try without a login once a Secret matches.
     fn needs_no_secret(&self, cause: Cause) -> Option<AuthRemark<'a>> {
-        let Self { pull, image, found } = *self;
+        let Self { pull, image, found, .. } = *self;
         let matching: Vec<&str> = pull.logins.iter().filter_map(|login| login.source.secret_name()).collect();
         if matching.is_empty() || !REFUSALS.contains(&cause) || !found?.result.passes_with(pull, image, &[]) {
             return None;
@@ -165,17 +179,15 @@ impl<'a> RefusedPull<'a> {
         let mut finding = self.unrefined();
         if let Some(secret) = self.pull.unread_secret() {
             finding.detail(self.remark(AuthRemark::UnreadSecret(secret)));
-        } else if Cloud::of(self.image).is_some() {
-            self.add_cloud_login(&mut finding);
-        } else if let Some(provider) = self.found.and_then(|found| found.result.replay.config.providers.first()) {
-            finding.detail(self.remark(AuthRemark::Provider(provider)));
-        } else if self.node_sent_login() == Some(true) {
-            finding.detail(self.remark(AuthRemark::NodeLoginFailed));
-            finding.fix_in = FixIn::Node;
-        } else {
-            return None;
+            return Some(finding);
         }
-        Some(finding)
+        self.node_login.explain(finding, self.is_reproduced())
+    }
+
+    fn by_secrets(&self) -> Finding<'a> {
+        let mut finding = self.without_a_login();
+        self.node_login.note_beside_no_login(&mut finding);
+        finding
     }
 
     fn without_a_login(&self) -> Finding<'a> {
@@ -215,17 +227,6 @@ impl<'a> RefusedPull<'a> {
         by_answer || hides_repositories(&self.image.host)
     }
 
-    fn add_cloud_login(&self, finding: &mut Finding<'a>) {
-        let Some(cloud) = Cloud::of(self.image) else { return };
-        if finding.cause == Cause::CredentialsExpired {
-            return;
-        }
-        finding.detail(self.remark(match self.node_sent_login() {
-            Some(false) => AuthRemark::CloudLoginMissing(cloud),
-            Some(true) | None => AuthRemark::CloudLoginUnseen(cloud),
-        }));
-    }
-
     /// No more than the error or the replay says by itself.
     fn unrefined(&self) -> Finding<'a> {
         let reported = self.pull.error_cause().filter(|cause| cause.is_refusal());
@@ -235,10 +236,6 @@ impl<'a> RefusedPull<'a> {
             None => self.pull.error.and_then(|error| error.host.as_deref()),
         };
         Finding::of_cause(self.pull, cause, host)
-    }
-
-    fn node_sent_login(&self) -> Option<bool> {
-        self.pull.error?.sent_credentials
     }
 
     fn is_reproduced(&self) -> bool {
@@ -252,4 +249,9 @@ impl<'a> RefusedPull<'a> {
     fn remark(&self, remark: AuthRemark<'a>) -> Remark<'a> {
         Remark::Auth(self.image, remark)
     }
+}
+
+/// Even a registry that hides its repositories may say that the token itself lacks a scope.
+fn names_a_missing_right(reply: &Reply) -> bool {
+    reply.message.as_deref().is_some_and(|words| words.contains("scopes") || words.contains("permission_denied"))
 }

@@ -17,7 +17,7 @@ pub fn judge<'a>(pull: &'a Pull, image: &'a Reference, found: Reproduction<'a>) 
             consider_private(pull, image, found, &mut finding);
             finding
         }
-        _ if is_auth && found.fault.step <= Step::Manifest => auth::judge(pull, image, Some(found)),
+        _ if is_auth && found.fault.step <= Step::Manifest => auth::judge(pull, image, found),
         _ if is_auth && found.attempt.host() != found.fault.host => {
             let finding = Finding::new(Cause::RegistryPolicyBlocked, Reason::DownloadRefused(found));
             Finding { fix_in: FixIn::Network, ..finding.confirmed_if(found.confirmed) }
@@ -39,7 +39,8 @@ pub fn judge<'a>(pull: &'a Pull, image: &'a Reference, found: Reproduction<'a>) 
 fn most_exact_cause(pull: &Pull, found: Reproduction) -> Cause {
     let is_bare_status = matches!(&found.fault.kind, FaultKind::Status(reply) if reply.message.is_none());
     let is_vague = found.cause.is_unrefined() || is_bare_status;
-    let may_yield = is_vague && found.cause.category() != Category::Auth && !found.attempt.mirror;
+    let is_the_reported_one = !found.attempt.mirror && found.result.explains(pull, found.fault);
+    let may_yield = is_vague && found.cause.category() != Category::Auth && is_the_reported_one;
     match pull.error {
         Some(error) if may_yield && error.has_one_exact_reading() => error.cause,
         _ => found.cause,

@@ -5,7 +5,6 @@ use jiff::SignedDuration;
 use super::node;
 use crate::diagnose::finding::{Doubt, Finding};
 use crate::diagnose::pull::Pull;
-use crate::diagnose::registries::Cloud;
 use crate::diagnose::replay::{ReplayResult, Role};
 use crate::diagnose::replays::Replays;
 use crate::diagnose::reproduction::Reproduction;
@@ -179,7 +178,7 @@ fn holds_for_nodes(pull: &Pull, new: &Reproduction) -> bool {
             let lacks_login = matches!(new.fault.kind, FaultKind::LoginRequired { .. })
                 && !pull.secrets().is_empty()
                 && new.result.role != Role::HereGuessingHttp;
-            let nodes_log_in = pull.image.as_ref().and_then(Cloud::of).is_some();
+            let nodes_log_in = pull.cloud_of_node_login().is_some();
             (new.attempt.login_sent || lacks_login) && new.fault.step <= Step::Manifest && !nodes_log_in
         }
         Category::Reference

@@ -3,7 +3,6 @@
 
 use crate::diagnose::finding::{AuthRemark, Finding, ImageRemark, Prediction, Reason, Remark};
 use crate::diagnose::pull::Pull;
-use crate::diagnose::registries::Cloud;
 use crate::diagnose::replays::Replays;
 use crate::diagnose::reproduction::Reproduction;
 use crate::model::cause::{Category, Cause, Retry};
@@ -75,7 +74,7 @@ pub fn allow_for_nodes<'a>(
     }
     let may_get_another_login = pull.evidence.unseen_logins.is_some()
         || pull.unread_secret().is_some()
-        || (is_auth && Cloud::of(image).is_some());
+        || (is_auth && pull.cloud_of_node_login().is_some());
     if may_get_another_login || finding.retry == Retry::MayHelp {
         finding.doubt();
     }

@@ -1,6 +1,6 @@
 //! Adds what else is worth knowing to a finding whose cause and scope are settled.
 
-use super::{content, node, secrets};
+use super::{content, node, node_login, secrets};
 use crate::diagnose::classify::cause_of;
 use crate::diagnose::finding::{AuthRemark, Finding, PodRemark, Remark, ReplayRemark};
 use crate::diagnose::pull::Pull;
@@ -17,6 +17,7 @@ pub fn add<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>)
         && !finding.outcome.passes()
     {
         on_image(pull, image, finding);
+        on_cloud_firewall(pull, image, replays, finding);
     }
     if pull.is_sandbox() {
         finding.detail(PodRemark::PauseImage);
@@ -48,6 +49,17 @@ fn on_image<'a>(pull: &'a Pull, image: &'a Reference, finding: &mut Finding<'a>)
     let name_is_not_found = cause.is_not_found() && cause != Cause::DigestNotFound;
     if cause.category() == Category::Network || cause.is_unrefined() || name_is_not_found {
         content::add_misreading(image, finding);
+    }
+}
+
+/// The address is the client's own, so only the node's is worth allowing.
+fn on_cloud_firewall<'a>(pull: &Pull, image: &'a Reference, replays: &Replays, finding: &mut Finding<'a>) {
+    let replies = replays.node.iter().flat_map(ReplayResult::faults).filter_map(|(_, fault)| fault.kind.reply());
+    let mut words = replies.filter_map(|reply| reply.message.as_deref()).chain(pull.error.map(|error| &*error.text));
+    if let Some(address) = words.find_map(|words| node_login::address_barred_by_acr(image, words))
+        && finding.cause == Cause::RegistryPolicyBlocked
+    {
+        finding.detail(Remark::Auth(image, AuthRemark::AcrFirewall(address)));
     }
 }
 

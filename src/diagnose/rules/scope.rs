@@ -91,7 +91,8 @@ fn elsewhere<'a>(pull: &Pull, replays: &Replays<'a>, finding: &Finding) -> Elsew
 /// A node from which it works, else one that fails alike. Our own replay counts only where no node was compared.
 fn most_telling<'a>(pull: &Pull, replays: &Replays<'a>, cause: Cause) -> Option<ReplayResult<'a>> {
     // A bare connection to the upstream says nothing of a mirror or a proxy.
-    let is_bypassed = cause == Cause::ProxyFailure || (has_mirror(replays) && cause.reach() != Reach::NodeFiles);
+    let has_mirror = has_mirror(replays) || pull.error.is_some_and(|error| error.via_mirror);
+    let is_bypassed = cause == Cause::ProxyFailure || (has_mirror && cause.reach() != Reach::NodeFiles);
     let here = replays.here.filter(|here| here.depth > Depth::Connect || !is_bypassed);
     let Some(&last) = replays.others.last() else { return here };
     if gets_through(last, replays) {

@@ -5,8 +5,9 @@ use jiff::SignedDuration;
 
 use super::catalogue::{broken_secrets, faults};
 use super::*;
+use crate::model::cloud::Hosting;
 use crate::model::evidence::{FailingNode, NodePortService, Purpose, Unlisted};
-use crate::model::node_report::{Concern, ConfigFinding, Edit, Effect};
+use crate::model::node_report::{Concern, ConfigFinding, Edit, Effect, ProviderOutcome, ProviderRun};
 
 /// `PULLDOCTOR_HISTORIES` overrides `count`, and `PULLDOCTOR_SEED` is then the first seed.
 pub fn for_each_seed(count: u64, check: fn(u64)) {
@@ -99,8 +100,14 @@ fn evidence(rng: &mut Rng) -> Evidence {
         .map(|kind| Owner { kind: kind.into(), name: "web".into(), ..Owner::default() });
     evidence.subject.other_images.extend(one_in(rng, 4).then(|| "inside.test/a:1".to_owned()));
     let runtime = pick(rng, &["containerd://2.2.7", "containerd://2.1.4-k3s1", "cri-o://1.34.0", "docker://28.1.1"]);
-    evidence.node =
-        Some(Node { name: "node1".into(), runtime: runtime.into(), disk_pressure: one_in(rng, 10), platform: None });
+    let hosting = Hosting::of_node(pick(rng, &["", "aws:///eu-west-1a/i-1", "gce://p/z/n"]), &Default::default());
+    evidence.node = Some(Node {
+        name: "node1".into(),
+        runtime: runtime.into(),
+        disk_pressure: one_in(rng, 10),
+        platform: None,
+        hosting,
+    });
     evidence.last_failed_at = Some(NOW - SignedDuration::from_secs(pick(rng, &[0, 0, 200])));
     match rng.u8(..10) {
         0 => {
@@ -170,6 +177,8 @@ fn config(rng: &mut Rng) -> ConfigReport {
         fix: rng.bool().then(|| "Repair it.".to_owned()),
     };
     let edit = Edit { concern: Concern::Endpoints, file: "/etc/config.toml".into(), at: NOW };
+    let outcome = pick(rng, &[ProviderOutcome::Failed, ProviderOutcome::GaveNoLogin, ProviderOutcome::NotRun]);
+    let run = ProviderRun { name: "provider".into(), outcome, detail: "exits with status 1".into() };
     ConfigReport {
         findings: Vec::from_iter(one_in(rng, 4).then_some(finding)),
         providers: Vec::from_iter(one_in(rng, 8).then(|| "provider".to_owned())),
@@ -178,6 +187,8 @@ fn config(rng: &mut Rng) -> ConfigReport {
         has_proxy: one_in(rng, 4),
         read_at_start: Vec::from_iter(one_in(rng, 4).then_some(edit)),
         pull_limit: None,
+        provider_runs: Vec::from_iter(one_in(rng, 8).then_some(run)),
+        resolvers: Vec::new(),
     }
 }
 

@@ -1,11 +1,12 @@
 //! Why a pull is refused.
 
 use super::text::{Addition, Text, say};
-use super::{commands, phrases};
+use super::{cloud, commands, phrases};
 use crate::diagnose::finding::{AuthFinding, AuthRemark, Refusal, UnlistedSecret, WhyUnlisted};
 use crate::diagnose::pull::Pull;
-use crate::diagnose::registries::Cloud;
+use crate::model::cloud::{AwsDenial, Cloud};
 use crate::model::credentials::{DecodeError, Login, PullSecret, Unused, key_matches, shown_key};
+use crate::model::node_report::{ProviderOutcome, ProviderRun};
 use crate::model::reference::Reference;
 use crate::model::report::advice;
 use crate::text;
@@ -38,7 +39,10 @@ pub fn describe(pull: &Pull, image: &Reference, why: &AuthFinding) -> Text {
         AuthFinding::NodeLoginRejected(refusal) => Text::new(format!("{}: {}.", rejection(refusal), refusal.reply))
             .advise(format!("Put a working login for {} in {}.", refusal.registry, whose(refusal))),
         AuthFinding::Denied(refusal @ Refusal { registry, reply, .. }) => {
-            Text::new(format!("{registry} accepts the login in {}, but refuses it {path}: {reply}.", whose(refusal)))
+            // What ECR says is long, and the remark on the grant gives its gist.
+            let is_from_iam = reply.message.as_deref().and_then(AwsDenial::parse).is_some();
+            let words = if is_from_iam && Cloud::of(image).is_some() { String::new() } else { format!(": {reply}") };
+            Text::new(format!("{registry} accepts the login in {}, but refuses it {path}{words}.", whose(refusal)))
                 .advise(format!("Give that account pull access to {name}, and check that the repository exists."))
         }
         AuthFinding::DeniedOrMissing(refusal @ Refusal { registry, .. }) => Text::new(format!(
@@ -55,6 +59,13 @@ pub fn describe(pull: &Pull, image: &Reference, why: &AuthFinding) -> Text {
             whose(refusal)
         ))
         .advise(format!("Check the password in {}, and that its account may pull {name}.", whose(refusal))),
+        AuthFinding::CloudIdentityDenied(cloud) => cloud::identity_denied(pull, image, *cloud),
+        AuthFinding::CloudTokenRejected => cloud::token_rejected(pull, image),
+        AuthFinding::ProviderFailed(ProviderRun { name, detail, .. }) => {
+            let node = phrases::node(pull);
+            Text::new(format!("{host} wants a login, and the credential provider {name} on {node} {detail}."))
+                .fix(commands::read_provider_log(pull, name))
+        }
         AuthFinding::PauseImage => Text::new(format!(
             "{host} wants a login, and the runtime pulls the pause image without the pod's or kubelet's."
         ))
@@ -152,7 +163,7 @@ fn no_secret(pull: &Pull, image: &Reference, registry: &str) -> Text {
 }
 
 pub fn remark(pull: &Pull, image: &Reference, remark: &AuthRemark) -> Addition {
-    let (host, name) = (&image.host, image.name());
+    let host = &image.host;
     match remark {
         AuthRemark::FlawIsNotTheCause(login, flaw) => {
             say(format!("In {}, {}. Correcting only that did not help.", holder(login), phrases::flaw(*flaw)))
@@ -161,30 +172,27 @@ pub fn remark(pull: &Pull, image: &Reference, remark: &AuthRemark) -> Addition {
             say("The image needs no Secret, but kubelet tries without one only when none matches.")
                 .first_fix(commands::drop_secrets(pull, *given_by))
         }
-        AuthRemark::CloudLoginToo(cloud) => {
-            let fate = if pull.is_prediction() { "may still work" } else { "failed too" };
-            say(format!(
-                "The node's own cloud credentials, if it has any, {fate}. They need no Secret: give {}.",
-                grant(*cloud)
-            ))
+        AuthRemark::CloudLoginToo(cloud) => cloud::tried_too(pull, *cloud),
+        AuthRemark::CloudLoginUnseen(cloud) => cloud::unseen(pull, image, *cloud),
+        AuthRemark::CloudLoginMissing(cloud) => cloud::missing(pull, *cloud),
+        AuthRemark::OutsideCloud(cloud) => cloud::outside(pull, *cloud),
+        AuthRemark::CloudGrant(cloud, refusal) => cloud::grant(pull, image, *cloud, refusal),
+        AuthRemark::ProviderNeeds(cloud) => say(cloud::provider_needs(*cloud)),
+        AuthRemark::AcrFirewall(address) => cloud::acr_firewall(image, *address),
+        AuthRemark::ProviderRun(ProviderRun { name, outcome: ProviderOutcome::NotRun, detail }) => {
+            say(format!("The agent can't run the credential provider {name}, which {detail}."))
         }
-        AuthRemark::CloudLoginUnseen(cloud) => {
-            let fix = format!("Give {} on {name}, and check that the repository exists.", grant(*cloud));
-            say("Nodes log in to this registry with cloud credentials, which pulldoctor can't see.")
-                .first_fix(advice(fix))
+        AuthRemark::ProviderRun(ProviderRun { name, detail, .. }) => {
+            say(format!("When the agent runs it, the credential provider {name} {detail}."))
         }
-        AuthRemark::CloudLoginMissing(cloud) => {
-            let grant = grant(*cloud);
-            let fix =
-                format!("Look in kubelet's log for an error of its credential provider, and give {grant} on {name}.");
-            say("Nodes normally log in to this registry with cloud credentials, and this one got none.")
-                .first_fix(advice(fix))
+        AuthRemark::MaskedByMirror => {
+            say("The node says 'not found', as containerd 2 does when a mirror that it asks first lacks the image.")
         }
         AuthRemark::UnreadSecret(secret) => {
             say(format!("pulldoctor can't read Secret {}, so it can't tell why.", secret.name))
         }
         AuthRemark::Provider(provider) => say(format!(
-            "The node's credential provider {provider} covers this image, and pulldoctor can't see what it returns."
+            "The node's credential provider {provider} covers this image, and pulldoctor didn't see what it returns."
         ))
         .first_fix(advice(format!("Look in kubelet's log for errors of {provider}, and check its identity's access."))),
         AuthRemark::NodeLoginFailed => {
@@ -206,15 +214,6 @@ pub fn remark(pull: &Pull, image: &Reference, remark: &AuthRemark) -> Addition {
         }
         AuthRemark::OwnLoginRefused(login) => say(format!("{host} refuses your login in {}.", holder(login))),
         AuthRemark::UnseenLogins(why) => say(*why),
-    }
-}
-
-/// What lets a cloud's nodes pull, as it reads after "give".
-fn grant(cloud: Cloud) -> &'static str {
-    match cloud {
-        Cloud::Aws => "the node's IAM role ecr:BatchGetImage and ecr:GetDownloadUrlForLayer",
-        Cloud::Google => "the node's service account roles/artifactregistry.reader",
-        Cloud::Azure => "the kubelet identity the AcrPull role",
     }
 }
 

@@ -2,10 +2,14 @@
 //!
 //! No command holds a password: it reads one from the Secret or from the user's environment.
 
+mod cloud;
 mod kubectl;
+mod node;
 mod secret;
 mod workload;
 
+pub use self::cloud::{allow_address, grant, read_scopes, right_to_pull};
+pub use self::node::read_provider_log;
 pub use self::secret::{
     add_key, create_and_list_secret, create_secret, recreate_secret, remove_entry, repair_login, replace_entry,
     retype_secret, rewrap_secret,

@@ -42,8 +42,23 @@ pub fn remark(pull: &Pull, cause: Cause, remark: &NodeRemark) -> Addition {
         }
         NodeRemark::MirrorFails(found) => through_mirror(found),
         NodeRemark::MirrorLacksImage(found) => {
-            through_mirror(found).first_fix(advice(format!("Copy the image to the mirror {}.", found.attempt.host())))
+            let copy = advice(format!("Copy the image to the mirror {}.", found.attempt.host()));
+            let reach = found.unreachable_upstream.map(|Fault { host, .. }| {
+                advice(format!("If nodes should reach {host} themselves, check that name and the network path to it."))
+            });
+            through_mirror(found).first_fixes([copy].into_iter().chain(reach).collect())
         }
+        NodeRemark::CacheLacksImage(attempt) => {
+            say(format!("The node asks the cache {} first, which doesn't hold the image.", attempt.host()))
+        }
+        NodeRemark::HttpsMayBeTheFallback(host) => say(format!(
+            "The node's error is about HTTPS, which it tries last. If it then stays, the node also lacks the setting \
+             to reach {host} over HTTP."
+        )),
+        NodeRemark::OtherResolver(server) => say(format!(
+            "The runtime asked the DNS server {server}. The agent asks those that kubelet gives to pods, so its \
+             replay doesn't test that one."
+        )),
         NodeRemark::MirrorFailsToo(attempt, fault) => {
             say(format!("The mirror {} fails too: {}.", attempt.endpoint, fault.kind))
         }

@@ -67,7 +67,11 @@ pub fn say(sentence: impl Into<String>) -> Addition {
 
 impl Addition {
     pub fn first_fix(self, fix: Fix) -> Self {
-        Addition { fixes: vec![fix], rank: Rank::First, ..self }
+        self.first_fixes(vec![fix])
+    }
+
+    pub fn first_fixes(self, fixes: Vec<Fix>) -> Self {
+        Addition { fixes, rank: Rank::First, ..self }
     }
 
     pub fn last_fixes(self, fixes: Vec<Fix>) -> Self {
@@ -75,6 +79,10 @@ impl Addition {
     }
 
     pub fn only_fix(self, fix: Fix) -> Self {
-        Addition { fixes: vec![fix], rank: Rank::Instead, ..self }
+        self.only_fixes(vec![fix])
+    }
+
+    pub fn only_fixes(self, fixes: Vec<Fix>) -> Self {
+        Addition { fixes, rank: Rank::Instead, ..self }
     }
 }

@@ -274,6 +274,7 @@ const RULES: &[Rule] = &[
         "name unknown repository,image,the | name_unknown | repository name not known \
          | repository with name NAME does not exist | unknown,not_found repository NAME not found \
          | repositorynotfoundexception"),
+    rule(RepositoryNotFound, Likely, Pulls, "HTTP_404 & STAGE_TOKEN & ARTIFACT_REGISTRY"),
     rule(RepositoryNotFound, Likely, Common,
         "name unknown | name invalid | invalid repository name | project * not found | repository not found"),
     rule(BlobMissing, Likely, Common, "STAGE_BLOB & HTTP_404 | nosuchkey | blobnotfound"),

@@ -22,8 +22,12 @@ pub fn add<'a>(pull: &Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
     }
     note_files(node, finding);
     for (attempt, fault) in node.faults().filter(|(attempt, _)| attempt.mirror) {
-        if blamed_host(finding) != Some(attempt.host()) {
-            finding.note(NodeRemark::MirrorFailsToo(attempt, fault));
+        match blamed_host(finding) {
+            Some(host) if host == attempt.host() => {}
+            _ if attempt.is_cache_miss() && attempt.is_bare_miss() => {
+                finding.note(NodeRemark::CacheLacksImage(attempt))
+            }
+            _ => finding.note(NodeRemark::MirrorFailsToo(attempt, fault)),
         }
     }
     if !node.replay.config.runtime_tested && (finding.cause.reach() == Reach::NodeFiles || node.has_mirror()) {
