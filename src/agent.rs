@@ -5,6 +5,7 @@ mod client;
 mod hub;
 mod listener;
 mod protocol;
+mod providers;
 mod traffic;
 
 pub use client::{Options, run};

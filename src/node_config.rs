@@ -10,8 +10,10 @@ mod etc_hosts;
 pub mod fuzz;
 mod kubelet;
 mod node_files;
+mod providers;
 mod proxy;
 mod pull_limit;
+mod resolvers;
 mod route;
 mod survey;
 mod syntax;
@@ -25,6 +27,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use self::node_files::NodeFiles;
+pub use self::providers::Provider;
 pub use self::route::{ClientIdentity, Dialect, Endpoint, Proxy, Route};
 use self::survey::Survey;
 use crate::model::node_report::{Concern, Effect};
@@ -49,9 +52,12 @@ pub struct NodePaths {
     /// Kubelet's root directory on the node
     #[arg(long, value_name = "DIR", default_value = KUBELET_ROOT)]
     pub kubelet_root: PathBuf,
-    /// Kubelet's credential provider configuration, besides the usual places of EKS, GKE, AKS and RKE2 (repeatable)
+    /// Kubelet's credential provider configuration, besides the distributions' usual places (repeatable)
     #[arg(long, value_name = "PATH")]
     pub credential_provider_config: Vec<PathBuf>,
+    /// The directory of kubelet's credential providers [default: the distributions' usual places]
+    #[arg(long, value_name = "DIR")]
+    pub credential_provider_bin_dir: Option<PathBuf>,
     /// The systemd unit that starts the runtime; the first that exists is read (repeatable) [default: by runtime]
     #[arg(long, value_name = "UNIT")]
     pub runtime_unit: Vec<String>,
@@ -67,6 +73,7 @@ impl NodePaths {
             registries_yaml: None,
             kubelet_root: KUBELET_ROOT.into(),
             credential_provider_config: Vec::new(),
+            credential_provider_bin_dir: None,
             runtime_unit: Vec::new(),
         }
     }
@@ -91,8 +98,12 @@ pub fn route(paths: &NodePaths, runtime: &str, image: &Reference) -> Route {
     let environment = systemd::environment(&mut survey, &runtime.units(&paths.runtime_unit));
     route.proxy = proxy::of_runtime(&mut survey, &environment, runtime.kind, &route);
     route.roots = trust::system_roots(&mut survey, &environment);
-    route.kubelet_logins = kubelet::logins(&mut survey, &paths.kubelet_root);
-    route.report.providers = kubelet::providers(&mut survey, &paths.credential_provider_config);
+    // k3s and RKE2 start kubelet themselves.
+    let kubelet = if runtime.kind == Kind::K3s { environment } else { kubelet::environment(&survey) };
+    route.kubelet_logins = kubelet::logins(&mut survey, &paths.kubelet_root, &kubelet);
+    route.providers = providers::read(&mut survey, paths, &kubelet);
+    route.report.providers = route.providers.iter().map(|provider| provider.name.clone()).collect();
+    route.report.resolvers = resolvers::of_agent();
     route.report.pull_limit = pull_limit::read(&files, &paths.kubelet_root);
     route.report.runtime_tested = runtime.was_compared();
     route.report.has_proxy = route.endpoints.iter().any(|endpoint| route.proxy.for_url(&endpoint.url).is_some());

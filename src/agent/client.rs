@@ -25,8 +25,9 @@ use tokio_rustls::TlsConnector;
 use tracing::{info, warn};
 
 use super::protocol::{self, ADDRESS_KEY, CA_KEY, Job, Message, Report, SERVER_NAME};
-use super::traffic;
+use super::{providers, traffic};
 use crate::cluster::with_deadline;
+use crate::model::replay::Depth;
 use crate::node_config::{self, NodePaths};
 use crate::probe::{self, Guard, Prober};
 use crate::support::flags;
@@ -55,6 +56,9 @@ pub struct Options {
     /// Addresses that no probe may go to (repeatable)
     #[arg(long, value_name = "CIDR", value_parser = flags::range)]
     deny_range: Vec<IpNet>,
+    /// Run kubelet's credential providers, and replay with the logins that they give
+    #[arg(long)]
+    run_credential_providers: bool,
     #[command(flatten)]
     paths: NodePaths,
 }
@@ -62,6 +66,7 @@ pub struct Options {
 struct Worker {
     paths: NodePaths,
     prober: Prober,
+    providers: Option<providers::Runner>,
     /// Parsing takes far more memory than its result, so one job reads at a time.
     reader: Mutex<()>,
     memory: Semaphore,
@@ -72,7 +77,8 @@ pub async fn run(options: Options) -> anyhow::Result<Infallible> {
     let guard = Guard { denied: options.deny_range.clone(), enters_loopback: true };
     let prober = Prober::new(guard, Arc::default());
     let memory = Semaphore::new(JOB_MEMORY as usize);
-    let worker = Arc::new(Worker { paths: options.paths.clone(), prober, reader: Mutex::default(), memory });
+    let providers = options.run_credential_providers.then(providers::Runner::new);
+    let worker = Arc::new(Worker { paths: options.paths.clone(), prober, providers, reader: Mutex::default(), memory });
     let mut pause = sync::backoff();
     let mut last_problem = String::new();
     loop {
@@ -166,6 +172,7 @@ impl Worker {
             let mut route = node_config::route(&paths, &job.runtime, &job.plan().image);
             if job.sandbox || job.anonymous {
                 route.kubelet_logins.clear();
+                route.providers.clear();
             }
             if job.anonymous {
                 route.endpoints.iter_mut().for_each(|endpoint| endpoint.runtime_login = None);
@@ -174,12 +181,20 @@ impl Worker {
             route.roots = route.roots.or_else(|| probe::system_roots(None).ok());
             (route, node_config::hosts_file(&paths))
         };
-        let (route, hosts) = tokio::task::spawn_blocking(read).await.map_err(|_| "reading the node's files failed")?;
+        let (mut route, hosts) = tokio::task::spawn_blocking(read).await.map_err(|_| "reading the node's files failed")?;
         let held = (route.bytes() + hosts.keys().map(|name| name.len() + BYTES_PER_HOST).sum::<usize>()) >> 10;
         let share = u32::try_from(held).unwrap_or(JOB_MEMORY).clamp(JOB_MEMORY / 64, JOB_MEMORY);
         let _share = self.memory.acquire_many(share).await;
         drop(reading);
 
+        if let Some(runner) = &self.providers
+            && plan.depth != Depth::Connect
+        {
+            for answer in runner.ask(&route.providers, &plan.image).await {
+                route.kubelet_logins.extend(answer.logins);
+                route.report.provider_runs.push(answer.run);
+            }
+        }
         let mut attempts = self.prober.replay(&plan, &route, &hosts).await;
         if let Some(sample) = attempts.last_mut().and_then(|attempt| attempt.sample.as_mut()) {
             sample.traffic = traffic::measure(&sample.peers).await;

@@ -4,6 +4,7 @@ mod docker_config;
 mod expiry;
 mod keyring;
 mod login;
+pub mod provider;
 mod secret;
 mod source;
 

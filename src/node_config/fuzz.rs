@@ -7,7 +7,7 @@ use super::containerd::hosts_toml;
 use super::containerd::registry::Registry;
 use super::crio::registries_conf::RegistriesConf;
 use super::systemd::Environment;
-use super::{Proxy, crio, docker, etc_hosts, kubelet, syntax, trust};
+use super::{Proxy, crio, docker, etc_hosts, providers, syntax, trust};
 use crate::model::reference::Reference;
 use crate::model::runtime::Runtime;
 
@@ -37,5 +37,5 @@ pub fn parse_as_every_format(bytes: &[u8]) {
     Environment::default().apply_file(file, &text);
     let proxy = Proxy { https: Some(text.to_string()), no_proxy: text.to_string(), ..Proxy::default() };
     _ = proxy.for_url(&"https://reg.test".parse().expect("it is a valid URL"));
-    _ = (kubelet::matching_providers(bytes, &image), etc_hosts::parse(&text), trust::certificates(bytes));
+    _ = (providers::matching(bytes, &image), etc_hosts::parse(&text), trust::certificates(bytes));
 }

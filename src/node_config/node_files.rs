@@ -103,6 +103,13 @@ impl NodeFiles {
         Ok(bytes)
     }
 
+    /// Where a regular file of the node is in the agent.
+    pub fn locate(&self, path: &Path) -> Result<PathBuf, ReadError> {
+        let found = self.resolve(path)?.ok_or(ReadError::Special)?;
+        require_regular(&fs::symlink_metadata(&found)?)?;
+        Ok(found)
+    }
+
     pub fn metadata(&self, path: &Path) -> Result<Metadata, ReadError> {
         Ok(fs::symlink_metadata(self.resolve(path)?.ok_or(ReadError::Special)?)?)
     }

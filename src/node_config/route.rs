@@ -7,6 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::providers::Provider;
 use crate::model::credentials::Login;
 use crate::model::node_report::ConfigReport;
 use crate::model::reference::Reference;
@@ -22,6 +23,8 @@ pub struct Route {
     pub proxy: Proxy,
     /// What kubelet's own `config.json` holds for the image; tried after the pod's Secrets.
     pub kubelet_logins: Vec<Login>,
+    /// The credential providers that cover the image.
+    pub providers: Vec<Provider>,
     pub report: ConfigReport,
 }
 

@@ -17,6 +17,7 @@ const UNIT_DIRECTORIES: [&str; 5] = [
 ];
 /// Units that read `/etc/default/UNIT` or `/etc/sysconfig/UNIT` as they are packaged.
 const UNITS_WITH_DEFAULTS: [&str; 5] = ["crio", "k3s", "k3s-agent", "rke2-server", "rke2-agent"];
+const BOTTLEROCKET_PROXY: &str = "/etc/network/proxy.env";
 const MAX_ENVIRONMENT_FILES: usize = 32;
 
 #[derive(Clone)]
@@ -70,8 +71,8 @@ fn service_environment(survey: &mut Survey, unit: &str) -> Option<Environment> {
     let mut environment = Environment::default();
     let in_each = |name: String| UNIT_DIRECTORIES.map(|directory| Path::new(directory).join(&name));
     let main = in_each(format!("{unit}.service")).into_iter().find(|file| survey.files.exists(file));
-    if main.is_none() && UNITS_WITH_DEFAULTS.contains(&unit) {
-        environment.files = ["/etc/default", "/etc/sysconfig"].map(|directory| Path::new(directory).join(unit)).into();
+    if main.is_none() {
+        environment.files = packaged_files(unit);
         environment.files.retain(|file| survey.files.exists(file));
     }
     let own_directories = in_each(format!("{unit}.service.d"));
@@ -104,10 +105,23 @@ fn service_environment(survey: &mut Survey, unit: &str) -> Option<Environment> {
     Some(environment)
 }
 
+/// The environment files that a unit may name, where the unit itself is out of sight.
+fn packaged_files(unit: &str) -> Vec<PathBuf> {
+    if UNITS_WITH_DEFAULTS.contains(&unit) {
+        ["/etc/default", "/etc/sysconfig"].map(|directory| Path::new(directory).join(unit)).into()
+    } else {
+        vec![BOTTLEROCKET_PROXY.into()]
+    }
+}
+
 impl Environment {
     /// A variable that is set and not empty.
     pub fn get(&self, name: &str) -> Option<&Variable> {
         self.variables.get(name).filter(|variable| !variable.value.is_empty())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.variables.iter().map(|(name, variable)| (name.as_str(), variable.value.as_str()))
     }
 
     /// What it would be if systemd had dropped nothing.

@@ -34,6 +34,7 @@ pub fn system_roots(survey: &mut Survey, environment: &Environment) -> Option<Ar
     let setting = |name| environment.get(name).map(|variable| variable.value.as_str());
     let mut roots = Vec::new();
     let mut bundle_read = None;
+    let mut unmounted_bundle = None;
     for bundle in setting("SSL_CERT_FILE").map_or(BUNDLES.to_vec(), |file| vec![file]) {
         match survey.files.read_list(bundle.as_ref()) {
             Ok(bytes) => {
@@ -43,6 +44,10 @@ pub fn system_roots(survey: &mut Survey, environment: &Environment) -> Option<Ar
                 break;
             }
             Err(error) if error.is_shared_by_runtime() => {}
+            // The directories hold the same roots.
+            Err(ReadError::NotMounted) if setting("SSL_CERT_FILE").is_none() => {
+                unmounted_bundle = unmounted_bundle.or(Some(bundle));
+            }
             Err(error) => {
                 survey.unread(Concern::Trust, bundle.as_ref(), error);
                 return None;
@@ -77,6 +82,11 @@ pub fn system_roots(survey: &mut Survey, environment: &Environment) -> Option<Ar
                 Err(error) => unread = unread.or(Some((file, error))),
             }
         }
+    }
+    if let Some(bundle) = unmounted_bundle
+        && roots.is_empty()
+    {
+        unread = Some((bundle.into(), ReadError::NotMounted));
     }
     if let Some((file, error)) = &unread {
         survey.unread(Concern::Trust, file, *error);

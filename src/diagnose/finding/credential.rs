@@ -24,5 +24,7 @@ pub enum CredentialDetail<'a> {
     ExpiredAt(Timestamp),
     NotAskedFor,
     ProviderNotRun,
+    /// What it did, as a clause that follows its name.
+    Provider(String),
     NotListed { verified: bool },
 }

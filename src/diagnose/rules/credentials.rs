@@ -24,8 +24,15 @@ pub fn list<'a>(pull: &'a Pull, replays: &Replays, finding: &Finding) -> Vec<Cre
             listed.push(row(source.clone(), None, in_replays(pull, &attempts, &attempt.login)));
         }
     }
-    for provider in replays.node.iter().flat_map(|node| &node.replay.config.providers) {
-        listed.push(row(Source::Provider(provider.clone()), None, (Outcome::Untested, Some(Detail::ProviderNotRun))));
+    if let Some(config) = replays.node.map(|node| &node.replay.config) {
+        for provider in &config.providers {
+            let source = Source::Provider(provider.clone());
+            let run = config.provider_runs.iter().find(|run| run.name == *provider);
+            let detail = run.map_or(Detail::ProviderNotRun, |run| Detail::Provider(run.detail.clone()));
+            if listed.iter().all(|credential| credential.source != source) {
+                listed.push(row(source, None, (Outcome::Untested, Some(detail))));
+            }
+        }
     }
     if let Some(unlisted) = finding.unlisted_secret() {
         let detail = Detail::NotListed { verified: unlisted.verified };

@@ -20,7 +20,8 @@ fn describe(detail: CredentialDetail) -> String {
         CredentialDetail::Flaw(flaw) => phrases::flaw(flaw),
         CredentialDetail::ExpiredAt(at) => format!("since {at}"),
         CredentialDetail::NotAskedFor => "the registry asked for no login".to_owned(),
-        CredentialDetail::ProviderNotRun => "pulldoctor never runs a provider".to_owned(),
+        CredentialDetail::ProviderNotRun => "agent.runCredentialProviders is off".to_owned(),
+        CredentialDetail::Provider(clause) => format!("the provider {clause}"),
         CredentialDetail::NotListed { verified: true } => "the pod doesn't list it; it works".to_owned(),
         CredentialDetail::NotListed { verified: false } => "the pod doesn't list it; it may work".to_owned(),
     }

@@ -18,6 +18,12 @@ const SHORT_NAME: &str = "cri";
 const CRI: &str = "io.containerd.grpc.v1.cri";
 const IMAGES: &str = "io.containerd.cri.v1.images";
 const MAX_FILES: usize = 64;
+/// What shows, under `/etc`, a distribution that brings its own containerd.
+const OTHER_LAYOUTS: [(&str, &str); 3] = [
+    ("/etc/cri/containerd.toml", "Talos"),
+    ("/etc/k0s", "k0s"),
+    ("/etc/systemd/system/snap.microk8s.daemon-containerd.service", "MicroK8s"),
+];
 
 #[derive(Default)]
 pub struct Config {
@@ -46,6 +52,7 @@ pub struct Unused {
 pub struct Layer {
     version: i64,
     imports: Vec<String>,
+    disabled_plugins: Vec<String>,
     plugins: BTreeMap<String, Table>,
     #[serde(skip)]
     file: PathBuf,
@@ -98,7 +105,24 @@ pub fn read(survey: &mut Survey, main: &Path, version: Version) -> Config {
             break;
         }
     }
+    if let Some(problem) = why_it_is_not_kubelets(survey, main, &layers) {
+        let fix = "Set the chart's agent.preset, or agent.containerdConfig, for this distribution.";
+        survey.advise(Effect::Unread, Concern::Endpoints, main, &problem, fix);
+        is_partial = true;
+    }
     Config { is_partial, ..merge(main, &layers, version) }
+}
+
+fn why_it_is_not_kubelets(survey: &Survey, main: &Path, layers: &[Layer]) -> Option<String> {
+    let mut disabled = layers.iter().flat_map(|layer| &layer.disabled_plugins);
+    if disabled.any(|plugin| [SHORT_NAME, CRI].contains(&plugin.as_str())) {
+        return Some("turns off the CRI plugin, so kubelet's containerd must be using another file".to_owned());
+    }
+    if survey.files.metadata(main).err() != Some(ReadError::Absent) {
+        return None;
+    }
+    let (_, distribution) = OTHER_LAYOUTS.iter().find(|(path, _)| survey.files.exists(path.as_ref()))?;
+    Some(format!("does not exist, and the node is laid out like {distribution}, which keeps it elsewhere"))
 }
 
 /// False if a pattern's directory could not be read.

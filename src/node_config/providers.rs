@@ -1,0 +1,156 @@
+//! The credential providers that kubelet would run for an image.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::NodePaths;
+use super::node_files::file_name;
+use super::survey::Survey;
+use super::syntax::{self, Invalid};
+use super::systemd::Environment;
+use crate::model::credentials;
+use crate::model::node_report::{Concern, Effect};
+use crate::model::reference::Reference;
+use crate::text;
+
+/// Where distributions keep the configuration, and where they keep the programs.
+const USUAL_PLACES: [(&str, &str); 8] = [
+    // EKS
+    ("/etc/eks/image-credential-provider/config.json", "/etc/eks/image-credential-provider"),
+    // Bottlerocket
+    ("/etc/kubernetes/kubelet/credential-provider-config.yaml", "/usr/libexec/kubernetes/kubelet/plugins"),
+    // GKE, and Google's own node script
+    ("/etc/srv/kubernetes/cri_auth_config.yaml", "/home/kubernetes/bin"),
+    ("/home/kubernetes/cri-auth-config.yaml", "/home/kubernetes/bin"),
+    // AKS
+    ("/var/lib/kubelet/credential-provider-config.yaml", "/var/lib/kubelet/credential-provider"),
+    // OpenShift
+    ("/etc/kubernetes/credential-providers", "/usr/libexec/kubelet-image-credential-provider-plugins"),
+    // k3s and RKE2
+    ("/var/lib/rancher/credentialprovider/config.yaml", "/var/lib/rancher/credentialprovider/bin"),
+    // Talos
+    ("/etc/kubernetes/kubelet-credentialproviderconfig.yaml", "/usr/local/lib/kubelet/credentialproviders"),
+];
+const MAX_PROVIDERS: usize = 8;
+const MAX_NAME_BYTES: usize = 100;
+
+/// Its arguments and environment may hold secrets.
+pub struct Provider {
+    pub name: String,
+    pub api_version: String,
+    /// Its path in the agent.
+    pub program: Result<PathBuf, NotRunnable>,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+}
+
+/// Each message is a clause that follows the provider's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotRunnable {
+    #[error("takes the pod's ServiceAccount token, and only kubelet can get that")]
+    NeedsPodToken,
+    #[error("is in no directory that is mounted in the agent (agent.credentialProviderBinDir)")]
+    NotFound,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Entry {
+    name: String,
+    api_version: String,
+    match_images: Vec<String>,
+    args: Option<Vec<String>>,
+    env: Option<Vec<Variable>>,
+    token_attributes: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Variable {
+    name: String,
+    value: String,
+}
+
+/// `kubelet` is the environment of its unit, where distributions also keep its flags.
+pub fn read(survey: &mut Survey, paths: &NodePaths, kubelet: &Environment) -> Vec<Provider> {
+    let mut entries = Vec::new();
+    for path in &paths.credential_provider_config {
+        entries.extend(entries_at(survey, path, Survey::read));
+    }
+    let in_flag = flag(kubelet, "--image-credential-provider-config");
+    for path in in_flag.into_iter().chain(USUAL_PLACES.map(|(config, _)| config.into())) {
+        if survey.files.exists(&path) {
+            entries.extend(entries_at(survey, &path, Survey::read_if_mounted));
+        }
+    }
+    let named = paths.credential_provider_bin_dir.clone();
+    let directories = match named.or_else(|| flag(kubelet, "--image-credential-provider-bin-dir")) {
+        Some(directory) => vec![directory],
+        None => USUAL_PLACES.map(|(_, programs)| programs.into()).into(),
+    };
+    let mut providers: Vec<Provider> = Vec::new();
+    for entry in entries {
+        let name = text::clean(&entry.name, MAX_NAME_BYTES);
+        if providers.len() < MAX_PROVIDERS && providers.iter().all(|provider| provider.name != name) {
+            let program = program(survey, &entry, &directories);
+            let inherited = kubelet.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+            let own = entry.env.into_iter().flatten().map(|variable| (variable.name, variable.value));
+            let env = inherited.chain(own).collect();
+            let args = entry.args.unwrap_or_default();
+            providers.push(Provider { name, api_version: entry.api_version, program, args, env });
+        }
+    }
+    providers
+}
+
+/// `path` is a file, or a directory of them.
+fn entries_at<'a>(
+    survey: &mut Survey<'a>,
+    path: &Path,
+    read: fn(&mut Survey<'a>, Concern, &Path) -> Option<Vec<u8>>,
+) -> Vec<Entry> {
+    let mut files = vec![path.to_owned()];
+    if survey.is_directory(path) {
+        files = survey.drop_ins(Concern::Login, path, "");
+        files.retain(|file| [".json", ".yaml", ".yml"].iter().any(|suffix| file_name(file).ends_with(suffix)));
+    }
+    let mut entries = Vec::new();
+    for file in files {
+        match read(survey, Concern::Login, &file).map(|bytes| matching(&bytes, survey.image)) {
+            Some(Ok(found)) => entries.extend(found),
+            Some(Err(invalid)) => survey.report(Effect::UnreadLogins, Concern::Login, &file, &invalid.0),
+            None => {}
+        }
+    }
+    entries
+}
+
+/// Some providers give the node's token for any host that they are asked about, so only these may be asked.
+pub fn matching(bytes: &[u8], image: &Reference) -> Result<Vec<Entry>, Invalid> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Config {
+        providers: Vec<Entry>,
+    }
+    let mut config: Config = syntax::json(bytes).or_else(|_| syntax::yaml(bytes))?;
+    config.providers.retain(|entry| entry.match_images.iter().any(|key| credentials::key_matches(key, image)));
+    Ok(config.providers)
+}
+
+fn program(survey: &Survey, entry: &Entry, directories: &[PathBuf]) -> Result<PathBuf, NotRunnable> {
+    if entry.token_attributes.is_some() {
+        return Err(NotRunnable::NeedsPodToken);
+    }
+    // Kubelet refuses such a name too.
+    if entry.name.contains('/') {
+        return Err(NotRunnable::NotFound);
+    }
+    let mut found = directories.iter().filter_map(|directory| survey.files.locate(&directory.join(&entry.name)).ok());
+    found.next().ok_or(NotRunnable::NotFound)
+}
+
+fn flag(kubelet: &Environment, name: &str) -> Option<PathBuf> {
+    let words = kubelet.iter().flat_map(|(_, value)| value.split([' ', '=', '"', '\'']));
+    words.filter(|word| !word.is_empty()).skip_while(|word| *word != name).nth(1).map(PathBuf::from)
+}
