@@ -73,21 +73,31 @@ agent:
   enabled: false
   # An existing namespace for the agents, so that only that one has to allow them. Defaults to the release's.
   namespace: ""
-  # default (kubeadm, EKS, GKE, AKS), k3s, rke2 or openshift: see files/agent-presets.yaml.
+  # default (kubeadm), eks, bottlerocket, gke, aks, talos, k3s, rke2 or openshift: see files/agent-presets.yaml.
   preset: default
-  # Each of the next six replaces the preset's setting, unless it is empty.
+  # Get the node's login for ECR, Artifact Registry or ACR from kubelet's credential provider, and replay with it.
+  # The agent then runs a program of the node. Read docs/security.md first.
+  runCredentialProviders: false
+  # Each of the next eight replaces the preset's setting, unless it is empty.
   containerdConfig: ""
   registriesYaml: ""
   kubeletRoot: ""
   credentialProviderConfigs: []
+  # The directory of the providers' programs. It is mounted only if they are run.
+  credentialProviderBinDir: ""
+  # The SELinux type under which the agent may read the node's files.
+  seLinuxType: ""
   # The systemd units whose proxy settings apply to pulls.
   runtimeUnits: []
   # Root, still without capabilities, for files that only root may read. /etc is then not mounted as a whole.
   runAsRoot: false
   # Node paths to mount read-only besides the preset's, as [{path: /etc/k0s, type: Directory}].
   hostPaths: []
+  # Files and libraries that a provider opens, in the same form. They are mounted under their own path.
+  credentialProviderPaths: []
   resources:
     requests: {cpu: 5m, memory: 16Mi}
+    # A credential provider's memory counts too: allow 128Mi with agent.runCredentialProviders.
     limits: {memory: 64Mi}
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]

@@ -2,8 +2,57 @@
 #
 # A non-root agent also gets the whole of /etc, where file modes keep secrets from it. A root agent gets only
 # `hostPaths`, so no preset lists a folder that holds an admin kubeconfig or a join token.
+#
+# `withProviders` is laid over its preset when agent.runCredentialProviders is on.
 
 default: {}
+
+# The provider is under /etc.
+eks: {}
+
+gke:
+  withProviders:
+    credentialProviderBinDir: /home/kubernetes/bin
+
+aks:
+  withProviders:
+    credentialProviderBinDir: /var/lib/kubelet/credential-provider
+    # The provider needs glibc, and only root may read azure.json.
+    runAsRoot: true
+    credentialProviderPaths:
+      - {path: /etc/kubernetes/azure.json, type: File}
+      - {path: /lib, type: Directory}
+      - {path: /lib64, type: DirectoryOrCreate}
+    hostPaths:
+      - {path: /etc/containerd, type: Directory}
+      - {path: /etc/hosts, type: File}
+      - {path: /etc/pki, type: DirectoryOrCreate}
+      - {path: /etc/ssl/certs, type: Directory}
+      - {path: /etc/systemd/system, type: Directory}
+      - {path: /etc/systemd/system.conf.d, type: DirectoryOrCreate}
+      - {path: /var/lib/kubelet/credential-provider-config.yaml, type: File}
+
+bottlerocket:
+  runAsRoot: true
+  seLinuxType: control_t
+  hostPaths:
+    - {path: /etc/containerd, type: Directory}
+    - {path: /etc/hosts, type: File}
+    - {path: /etc/network, type: Directory}
+    - {path: /etc/pki/tls/certs, type: Directory}
+  withProviders:
+    credentialProviderBinDir: /usr/libexec/kubernetes/kubelet/plugins
+    hostPaths:
+      - {path: /etc/kubernetes/kubelet/credential-provider-config.yaml, type: File}
+
+# Providers come as system extensions, so there is none to mount by default.
+talos:
+  containerdConfig: /etc/cri/containerd.toml
+  runAsRoot: true
+  hostPaths:
+    - {path: /etc/cri, type: Directory}
+    - {path: /etc/hosts, type: File}
+    - {path: /etc/ssl/certs, type: Directory}
 
 k3s:
   containerdConfig: /var/lib/rancher/k3s/agent/etc/containerd/config.toml
@@ -17,6 +66,9 @@ k3s:
     - {path: /etc/ssl/certs, type: Directory}
     - {path: /etc/pki/ca-trust, type: DirectoryOrCreate}
     - {path: /etc/pki/tls/certs, type: DirectoryOrCreate}
+  withProviders:
+    hostPaths:
+      - {path: /var/lib/rancher/credentialprovider, type: Directory}
 
 rke2:
   containerdConfig: /var/lib/rancher/rke2/agent/etc/containerd/config.toml
@@ -30,11 +82,14 @@ rke2:
     - {path: /etc/ssl/certs, type: Directory}
     - {path: /etc/pki/ca-trust, type: DirectoryOrCreate}
     - {path: /etc/pki/tls/certs, type: DirectoryOrCreate}
+  withProviders:
+    hostPaths:
+      - {path: /var/lib/rancher/credentialprovider, type: Directory}
 
 openshift:
   runtimeUnits: [crio]
   runAsRoot: true
-  # Runs the agent under an SELinux type that may read host files, and creates the SCC that allows it.
+  # The chart also creates the SCC that allows this.
   seLinuxType: spc_t
   hostPaths:
     - {path: /etc/containers, type: Directory}
@@ -47,3 +102,10 @@ openshift:
     - {path: /etc/ssl/certs, type: DirectoryOrCreate}
     - {path: /etc/systemd/system, type: Directory}
     - {path: /var/lib/kubelet/config.json, type: File}
+  withProviders:
+    credentialProviderBinDir: /usr/libexec/kubelet-image-credential-provider-plugins
+    # OpenShift's programs are linked against the node's libraries.
+    credentialProviderPaths:
+      - {path: /lib64, type: Directory}
+    hostPaths:
+      - {path: /etc/kubernetes/credential-providers, type: Directory}

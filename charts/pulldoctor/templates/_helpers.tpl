@@ -96,15 +96,28 @@ spec:
 {{- define "pulldoctor.agentSettings" -}}
 {{- $agent := .Values.agent -}}
 {{- $settings := get (.Files.Get "files/agent-presets.yaml" | fromYaml) $agent.preset -}}
-{{- range $key := list "containerdConfig" "registriesYaml" "kubeletRoot" "credentialProviderConfigs" "runtimeUnits" "runAsRoot" -}}
-{{- with get $agent $key }}{{ $_ := set $settings $key . }}{{ end -}}
+{{- $forProviders := ternary ($settings.withProviders | default dict) dict ($agent.runCredentialProviders | default false) -}}
+{{- $paths := list -}}
+{{- $providerPaths := list -}}
+{{- range $layer := list $settings $forProviders $agent -}}
+{{- $paths = concat $paths ($layer.hostPaths | default list) -}}
+{{- $providerPaths = concat $providerPaths ($layer.credentialProviderPaths | default list) -}}
+{{- range $key := list "containerdConfig" "registriesYaml" "kubeletRoot" "credentialProviderConfigs" "credentialProviderBinDir" "runtimeUnits" "runAsRoot" "seLinuxType" -}}
+{{- with get $layer $key }}{{ $_ := set $settings $key . }}{{ end -}}
 {{- end -}}
-{{- $mounts := ternary dict (dict "/etc" "Directory") (hasKey $settings "runAsRoot") -}}
-{{- range concat ($settings.hostPaths | default list) ($agent.hostPaths | default list) -}}
-{{- $_ := set $mounts (clean .path) .type -}}
 {{- end -}}
-{{- if not $mounts -}}
+{{- if not (hasKey $settings "runAsRoot") -}}
+{{- $paths = prepend $paths (dict "path" "/etc" "type" "Directory") -}}
+{{- end -}}
+{{- if not $paths -}}
 {{- fail "agent.runAsRoot mounts only the listed paths: set agent.hostPaths" -}}
 {{- end -}}
+{{- /* By the path in the container. */ -}}
+{{- $mounts := dict -}}
+{{- if $agent.runCredentialProviders -}}
+{{- with $settings.credentialProviderBinDir }}{{ $paths = append $paths (dict "path" . "type" "Directory") }}{{ end -}}
+{{- range $providerPaths }}{{ $_ := set $mounts (clean .path) . }}{{ end -}}
+{{- end -}}
+{{- range $paths }}{{ $_ := set $mounts (print "/host" (clean .path)) . }}{{ end -}}
 {{- set $settings "mounts" $mounts | toYaml -}}
 {{- end }}

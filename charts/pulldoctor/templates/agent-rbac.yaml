@@ -9,7 +9,7 @@ metadata:
   labels:
     {{- include "pulldoctor.labels" . | nindent 4 }}
 {{ include "pulldoctor.grant" (dict "root" . "name" $name "namespace" .Release.Namespace "rules" (include "pulldoctor.rules.agent" .) "account" $name "accountNamespace" $namespace) }}
-{{- with (include "pulldoctor.agentSettings" . | fromYaml).seLinuxType }}
+{{- if eq .Values.agent.preset "openshift" }}
 ---
 apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints

@@ -45,11 +45,14 @@ spec:
             - --controller={{ .Release.Namespace }}/{{ include "pulldoctor.fullname" . }}
             - --token-file=/var/run/secrets/pulldoctor/token
             - --host-root=/host
-            {{- range $key, $path := pick $settings "containerdConfig" "registriesYaml" "kubeletRoot" }}
+            {{- range $key, $path := pick $settings "containerdConfig" "registriesYaml" "kubeletRoot" "credentialProviderBinDir" }}
             - {{ printf "--%s=%s" (kebabcase $key) $path | quote }}
             {{- end }}
             {{- range $settings.credentialProviderConfigs }}
             - {{ print "--credential-provider-config=" . | quote }}
+            {{- end }}
+            {{- if .Values.agent.runCredentialProviders }}
+            - --run-credential-providers
             {{- end }}
             {{- range $settings.runtimeUnits }}
             - {{ print "--runtime-unit=" . | quote }}
@@ -60,7 +63,7 @@ spec:
           volumeMounts:
             - {name: token, mountPath: /var/run/secrets/pulldoctor, readOnly: true}
             {{- range $index, $path := keys $settings.mounts | sortAlpha }}
-            - {name: host-{{ $index }}, mountPath: {{ print "/host" $path | quote }}, readOnly: true}
+            - {name: host-{{ $index }}, mountPath: {{ quote $path }}, readOnly: true}
             {{- end }}
       volumes:
         - name: token
@@ -68,7 +71,8 @@ spec:
             sources:
               - serviceAccountToken: {path: token, audience: pulldoctor.dev/agent, expirationSeconds: 3600}
         {{- range $index, $path := keys $settings.mounts | sortAlpha }}
+        {{- $mount := get $settings.mounts $path }}
         - name: host-{{ $index }}
-          hostPath: {path: {{ quote $path }}, type: {{ get $settings.mounts $path }}}
+          hostPath: {path: {{ clean $mount.path | quote }}, type: {{ $mount.type }}}
         {{- end }}
 {{- end }}
