@@ -181,7 +181,8 @@ impl Worker {
             route.roots = route.roots.or_else(|| probe::system_roots(None).ok());
             (route, node_config::hosts_file(&paths))
         };
-        let (mut route, hosts) = tokio::task::spawn_blocking(read).await.map_err(|_| "reading the node's files failed")?;
+        let (mut route, hosts) =
+            tokio::task::spawn_blocking(read).await.map_err(|_| "reading the node's files failed")?;
         let held = (route.bytes() + hosts.keys().map(|name| name.len() + BYTES_PER_HOST).sum::<usize>()) >> 10;
         let share = u32::try_from(held).unwrap_or(JOB_MEMORY).clamp(JOB_MEMORY / 64, JOB_MEMORY);
         let _share = self.memory.acquire_many(share).await;

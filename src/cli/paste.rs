@@ -6,6 +6,7 @@
 
 mod collapse;
 mod entries;
+mod frames;
 mod kubectl;
 mod log;
 mod objects;
@@ -74,6 +75,7 @@ pub fn findings(bytes: &[u8]) -> Result<Vec<Finding>, Error> {
     // Chat and ticket systems put no-break spaces for plain ones, and terminals put CR for a line's end.
     let text = input::decode(bytes).replace(['\u{a0}', '\u{202f}'], " ").replace("\r\n", "\n").replace('\r', "\n");
     let text = without_colours(&text);
+    let text = frames::remove(&text);
     let mut findings = collapse::findings(objects::mentions(&text).unwrap_or_else(|| mentions_in_lines(&text)));
     if findings.is_empty() {
         findings = without_error::findings(&text);

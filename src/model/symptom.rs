@@ -13,6 +13,7 @@ mod tests;
 mod words;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 
@@ -21,6 +22,7 @@ use self::words::Words;
 pub use crate::model::cause::Stage;
 use crate::model::cause::{Category, Cause};
 use crate::model::reference::Reference;
+use crate::model::registries;
 use crate::text;
 
 const MAX_TEXT_BYTES: usize = 1024;
@@ -60,6 +62,8 @@ pub struct Symptom {
     pub sent_credentials: Option<bool>,
     /// For a failed lookup: whether DNS denied that the name exists, or gave no answer.
     pub no_such_host: Option<bool>,
+    /// The DNS server that a failed lookup went to.
+    pub resolver: Option<IpAddr>,
     /// Whether a timeout came after the connection was made.
     pub timed_out_connected: bool,
     /// The node's own time, as a complaint about a certificate's dates gives it.
@@ -94,6 +98,12 @@ impl Symptom {
 
     /// Reads a container's waiting state; `None` if it is no pull failure.
     pub fn from_waiting(reason: &str, message: &str) -> Option<Symptom> {
+        if message.starts_with("Failed to record image pull intent") {
+            // Kubelet can't write to its own directory, and puts that error where the reason belongs.
+            let symptom = Self::parse(reason);
+            let cause = if symptom.cause == Cause::NodeDiskFull { symptom.cause } else { Cause::RuntimeError };
+            return Some(Symptom { cause, stage: Stage::Kubelet, host: None, ..symptom });
+        }
         if !WAITING_REASONS.contains(&reason) {
             // With an undecodable Secret, kubelet puts the error itself where the reason belongs.
             return reason.contains(' ').then(|| Self::undecodable_secret(reason)).flatten();
@@ -164,13 +174,16 @@ impl Symptom {
         let mirrors: Vec<Symptom> =
             mirrors.into_iter().map(|error| Symptom { via_mirror: true, ..Self::of_error(error) }).collect();
         let upstream = Self::of_error(upstream);
-        let mut known = mirrors.iter().filter(|mirror| mirror.cause != Cause::Unknown);
+        let is_cache = |mirror: &Symptom| mirror.host.as_deref().is_some_and(registries::is_optional_cache);
+        let mut known = mirrors.iter().filter(|mirror| mirror.cause != Cause::Unknown && !is_cache(mirror));
         let lead = match upstream.cause {
             // The message was cut, and the last mirror stands nearest to the upstream.
             Cause::Unknown => known.next_back(),
             // Where the upstream is out of reach by design, the mirror was meant to answer.
             Cause::RuntimeConfigInvalid => known.next(),
             cause if cause.category() == Category::Network => known.next(),
+            // Nobody mistypes a digest, so it is at a mirror that could not be asked.
+            Cause::DigestNotFound => known.find(|mirror| !mirror.cause.is_not_found()),
             _ => None,
         };
         match lead.cloned() {
@@ -204,6 +217,7 @@ impl Symptom {
             status: facts.status,
             sent_credentials: facts.sent_credentials,
             no_such_host: if cause == Cause::DnsFailure { facts::no_such_host(&words) } else { None },
+            resolver: facts::resolver(error),
             timed_out_connected: words.say("tls handshake timeout | awaiting response headers"),
             node_time: facts::node_time(error),
             text: text::clean(structure::unwrapped(error), MAX_TEXT_BYTES),

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::NodePaths;
 use super::node_files::file_name;
 use super::survey::Survey;
 use super::syntax::{self, Invalid};
 use super::systemd::Environment;
+use super::{NodePaths, trust};
 use crate::model::credentials;
 use crate::model::node_report::{Concern, Effect};
 use crate::model::reference::Reference;
@@ -96,7 +96,9 @@ pub fn read(survey: &mut Survey, paths: &NodePaths, kubelet: &Environment) -> Ve
             let program = program(survey, &entry, &directories);
             let inherited = kubelet.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
             let own = entry.env.into_iter().flatten().map(|variable| (variable.name, variable.value));
-            let env = inherited.chain(own).collect();
+            let roots = trust::locate_bundle(survey, kubelet);
+            let roots = roots.map(|bundle| ("SSL_CERT_FILE".to_owned(), bundle.display().to_string()));
+            let env = inherited.chain(roots).chain(own).collect();
             let args = entry.args.unwrap_or_default();
             providers.push(Provider { name, api_version: entry.api_version, program, args, env });
         }

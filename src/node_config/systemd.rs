@@ -181,7 +181,9 @@ impl Environment {
     /// Keeps only the variables that bear on a pull, since others may be secrets.
     fn set(&mut self, file: &Path, assignment: &str, dropped_for: Option<&'static str>) {
         let Some((name, value)) = assignment.split_once('=') else { return };
-        if name.to_uppercase().ends_with("_PROXY") || ["SSL_CERT_FILE", "SSL_CERT_DIR", "HOME"].contains(&name) {
+        let is_setting =
+            name.to_uppercase().ends_with("_PROXY") || ["SSL_CERT_FILE", "SSL_CERT_DIR", "HOME"].contains(&name);
+        if is_setting || value.contains("--image-credential-provider-") {
             let name = name.to_owned();
             let variable = Variable { value: value.to_owned(), file: file.to_owned() };
             match dropped_for {

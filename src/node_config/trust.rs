@@ -30,6 +30,12 @@ const ROOT_DIRECTORIES: &str = "/etc/ssl/certs:/etc/pki/tls/certs";
 const MAX_ROOTS: usize = 4096;
 const MAX_FILES_PER_ENDPOINT: usize = 32;
 
+/// Where the agent finds the node's bundle of roots, for a program that it runs.
+pub fn locate_bundle(survey: &Survey, environment: &Environment) -> Option<PathBuf> {
+    let named = environment.get("SSL_CERT_FILE").map(|variable| variable.value.as_str());
+    named.into_iter().chain(BUNDLES).find_map(|bundle| survey.files.locate(bundle.as_ref()).ok())
+}
+
 pub fn system_roots(survey: &mut Survey, environment: &Environment) -> Option<Arc<Vec<CertificateDer<'static>>>> {
     let setting = |name| environment.get(name).map(|variable| variable.value.as_str());
     let mut roots = Vec::new();

@@ -40,8 +40,8 @@ async fn each_failure_is_told_without_a_secret() {
     use ProviderOutcome::{Failed, GaveNoLogin, NotRun};
     let empty = REPLY.replace("reg.test", "other.test");
     for (source, outcome, detail) in [
-        ("echo 'error: no role' >&2; exit 1", Failed, "exits with status 1: 'error: no role'"),
-        (r#"echo "$REPLY"; echo "bad open-sesame $API_KEY" >&2; exit 2"#, Failed, "exits with status 2: 'bad "),
+        ("echo 'error: no role' >&2; exit 1", Failed, r#"exits with status 1: "error: no role""#),
+        (r#"echo "$REPLY"; echo "bad open-sesame $API_KEY" >&2; exit 2"#, Failed, r#"exits with status 2: "bad "#),
         (r#"echo "$REPLY" >&2; exit 3"#, Failed, "exits with status 3"),
         ("echo open-sesame", Failed, "prints something other than"),
         ("while :; do echo open-sesame; done", Failed, "prints more than 256 KiB"),
@@ -59,7 +59,7 @@ async fn each_failure_is_told_without_a_secret() {
 async fn a_provider_sees_nothing_of_the_agents_environment() {
     assert!(std::env::var_os("CARGO_MANIFEST_DIR").is_some());
     let answer = ask(&Runner::new(), script(r#"echo "[$CARGO_MANIFEST_DIR]" >&2; exit 1"#)).await;
-    assert_eq!(answer.run.detail, "exits with status 1: '[]'");
+    assert_eq!(answer.run.detail, r#"exits with status 1: "[]""#);
 }
 
 #[cfg(target_os = "linux")]

@@ -190,3 +190,16 @@ fn text_without_a_pull_error_may_show_an_open_pull_or_an_image_that_cannot_run()
     assert_eq!(triggers(&format!("{pulling}\n{pulled}")), []);
     assert!(matches!(triggers("exec /app/server: exec format error")[..], [Trigger::WontStart(_)]));
 }
+
+#[test]
+fn a_frame_changes_nothing() {
+    let in_pane = |width| {
+        let lines: String = cut_at(DESCRIBE, width).lines().map(|line| format!("│ {line:width$} │\n")).collect();
+        format!("┌──── Describe(shop/web) ────┐\n{lines}└────────┘\n")
+    };
+    for width in [97, 118, 160, 203] {
+        assert_eq!(summaries(in_pane(width)), WEB, "{width}");
+    }
+    let with_left_bar: String = EVENTS.lines().map(|line| format!("│ {line}\n")).collect();
+    assert_eq!(summaries(format!("╷\n{with_left_bar}╵\n")), summaries(EVENTS));
+}

@@ -17,7 +17,9 @@ pub enum CredentialDetail<'a> {
     Unreadable(&'a str),
     Unused(&'a Unused),
     Undecodable(&'a DecodeError),
-    NearKey { mismatch: String },
+    NearKey {
+        mismatch: String,
+    },
     NoKey,
     BlockedBy(&'a PullSecret),
     Flaw(Flaw),
@@ -26,5 +28,7 @@ pub enum CredentialDetail<'a> {
     ProviderNotRun,
     /// What it did, as a clause that follows its name.
     Provider(String),
-    NotListed { verified: bool },
+    NotListed {
+        verified: bool,
+    },
 }

@@ -2,7 +2,7 @@
 
 use super::{content, node, node_login, secrets};
 use crate::diagnose::classify::cause_of;
-use crate::diagnose::finding::{AuthRemark, Finding, PodRemark, Remark, ReplayRemark};
+use crate::diagnose::finding::{AuthRemark, Finding, NodeRemark, PodRemark, Remark, ReplayRemark};
 use crate::diagnose::pull::Pull;
 use crate::diagnose::replay::ReplayResult;
 use crate::diagnose::replays::Replays;
@@ -74,7 +74,14 @@ fn on_replay<'a>(result: ReplayResult<'a>, finding: &mut Finding<'a>) {
 
 /// Rule 5: what could not be seen.
 fn on_failure_to_reproduce<'a>(pull: &Pull, replays: &Replays, result: ReplayResult<'a>, finding: &mut Finding<'a>) {
-    if finding.reproduced_from.is_some() || pull.is_prediction() || result.depth == Depth::Connect {
+    // The replay then shows what the node's error hides.
+    let is_masked = finding.details.iter().any(|remark| {
+        matches!(
+            remark,
+            Remark::Auth(_, AuthRemark::MaskedByMirror) | Remark::Node(NodeRemark::HttpsMayBeTheFallback(_))
+        )
+    });
+    if finding.reproduced_from.is_some() || is_masked || pull.is_prediction() || result.depth == Depth::Connect {
         return;
     }
     let from = &result.replay.from;

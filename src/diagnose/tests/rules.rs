@@ -177,9 +177,8 @@ fn rule_4_the_first_match_wins() {
 fn rule_4_cloud_and_public_registries_keep_the_unrefined_cause() {
     let snapshot = Snapshot::default();
     let image = format!("{ECR}/team/app:1");
-    let found = verdict(failing(&image, &status_error(ECR, "401 Unauthorized"), vec![]), |_, plan| {
-        private_registry(plan)
-    });
+    let found =
+        verdict(failing(&image, &status_error(ECR, "401 Unauthorized"), vec![]), |_, plan| private_registry(plan));
     snapshot.check(&found, Unauthorized, Likely);
 
     let error = "pull access denied, repository does not exist or may require authorization: server message: \

@@ -40,8 +40,11 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
     match cause {
         Cause::InvalidImageName => Text::new("The image name is not valid.")
             .advise("Write the image as [HOST[:PORT]/]PATH[:TAG][@DIGEST], with a lower-case path."),
-        Cause::ImageNeverPull => Text::new(format!("The pull policy is Never, and the node doesn't have {full}."))
-            .advise("Set imagePullPolicy to IfNotPresent, or load the image on every node under exactly this name."),
+        Cause::ImageNeverPull => Text::new(format!(
+            "The pull policy is Never, and the node has no {full} that the pod may use."
+        ))
+        .advise("Set imagePullPolicy to IfNotPresent, or load the image on every node under exactly this name.")
+        .advise("If the node has it: from Kubernetes 1.35, the pod must list the pull Secret that it was pulled with."),
         Cause::ShortNameUnresolved => {
             Text::new("The image names no registry, and the node's runtime won't choose one.")
                 .advise(format!("Give the image its registry; for Docker Hub that is {full}."))

@@ -54,7 +54,8 @@ pub fn logins(name: &str, api_version: &str, reply: &[u8], image: &Reference) ->
     if !["Image", "Registry", "Global"].contains(&response.cache_key_type.as_str()) {
         return Err(InvalidResponse::NoCacheKeyType);
     }
-    let login = |(key, auth): (String, Auth)| Login::new(Source::Provider(name.into()), key, auth.username, auth.password);
+    let login =
+        |(key, auth): (String, Auth)| Login::new(Source::Provider(name.into()), key, auth.username, auth.password);
     // Azure's provider always adds an empty one.
     let entries: Vec<Login> = response.auth.into_iter().flatten().map(login).filter(Login::is_usable).collect();
     Ok(keyring::lookup(entries.iter(), image))
@@ -64,8 +65,9 @@ pub fn logins(name: &str, api_version: &str, reply: &[u8], image: &Reference) ->
 /// `settings` are the values of its arguments and environment that may be one.
 pub fn reason<'a>(stderr: &str, settings: impl Iterator<Item = &'a str>) -> Option<String> {
     static LOG_HEADER: LazyLock<Regex> = LazyLock::new(|| text::pattern(r"^[IWEF][0-9]{4} [0-9:.]+ +[0-9]+ [^ ]+\] "));
-    static NAMED_SECRET: LazyLock<Regex> =
-        LazyLock::new(|| text::pattern(r#"(?i)((?:password|secret|token|key)"?(?:=|":) ?"?|(?:password|secret): ?)[^ ",]+"#));
+    static NAMED_SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        text::pattern(r#"(?i)((?:password|secret|token|key)"?(?:=|":) ?"?|(?:password|secret): ?)[^ ",]+"#)
+    });
     static LONG_WORD: LazyLock<Regex> = LazyLock::new(|| text::pattern(r"[A-Za-z0-9+_.~=-]{32,}"));
 
     let lines = || stderr.lines().rev().filter(|line| !line.trim().is_empty());
@@ -117,7 +119,8 @@ mod tests {
             reason(aws).unwrap(),
             "Error running credential provider plugin: operation error ECR: GetAuthorizationToken, no EC2 IMDS role found"
         );
-        let leaky = r#"failed: hunter22 {"password":"swordfish"} client_secret=marlin ya29.a0AfH6SMBx7Qk2LmN9pR4tV8wY1zC3eG5"#;
+        let leaky =
+            r#"failed: hunter22 {"password":"swordfish"} client_secret=marlin ya29.a0AfH6SMBx7Qk2LmN9pR4tV8wY1zC3eG5"#;
         let said = reason(leaky).unwrap();
         assert!(["hunter22", "swordfish", "marlin", "a0AfH6"].iter().all(|secret| !said.contains(secret)), "{said}");
         assert_eq!(reason(" \n"), None);

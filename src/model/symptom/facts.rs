@@ -1,5 +1,6 @@
 //! What an error states besides its cause: the image, the stage, the host and the status.
 
+use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -135,6 +136,11 @@ pub fn no_such_host(words: &Words) -> Option<bool> {
     if words.say(NO_ANSWER) { Some(false) } else { words.say(NO_SUCH_HOST).then_some(true) }
 }
 
+pub fn resolver(error: &str) -> Option<IpAddr> {
+    static RESOLVER: LazyLock<Regex> = LazyLock::new(|| pattern(r"lookup [^ ]+ on \[?([0-9A-Fa-f:.]+?)\]?:53: "));
+    RESOLVER.captures(error)?[1].parse().ok()
+}
+
 pub fn node_time(error: &str) -> Option<Timestamp> {
     static NODE_TIME: LazyLock<Regex> = LazyLock::new(|| pattern(r"current time ([0-9TZ:+-]+) is (?:before|after) "));
     NODE_TIME.captures(error)?[1].parse().ok()
@@ -171,7 +177,9 @@ pub fn repository(message: &str) -> Option<Reference> {
 
 pub fn is_sandbox(message: &str) -> bool {
     static SANDBOX: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?:get sandbox image|creat(?:e|ing) pod sandbox|start sandbox|CreatePodSandbox)[ :E]")
+        pattern(
+            r"(?:(?:get|pull|pulling) sandbox image|creat(?:e|ing) a sandbox|creat(?:e|ing) pod sandbox|start sandbox|CreatePodSandbox)[ :E]",
+        )
     });
     SANDBOX.is_match(message)
 }

@@ -203,6 +203,7 @@ const RULES: &[Rule] = &[
          | parent snapshot * does not exist | failed to stat,commit snapshot,parent \
          | failed to prepare extraction snapshot & exists | missing parent * bucket \
          | failed to get layer & layer does not exist | content digest * not found | lease * not found,does \
+         | reader from content store & not found \
          | failed to create,update image reference | error locating item named | layer does not exist"),
     rule(UnsupportedManifest, Likely, Pulls, "no processor for media-type | mismatched image rootfs"),
     rule(LayerExtractionFailed, Certain, Pulls,
@@ -238,6 +239,8 @@ const RULES: &[Rule] = &[
          | vpcservicecontrolsuniqueidentifier | registry access management | requested item is quarantined \
          | image is quarantined | image access management | severity of vulnerability \
          | pass cosign,notation signature"),
+    // The storage behind the registry refuses a URL that the registry signed, as under a VPC endpoint's policy.
+    rule(RegistryPolicyBlocked, Likely, Common, "STAGE_BLOB & code accessdenied"),
     rule(RegistryPolicyBlocked, Likely, Common,
         "billing | billing-related | HTTP_402 | HTTP_412 | HTTP_451 | payment required | export control \
          | quota exceeded,reached | exceeded & quota | prohibited by organization's \
@@ -277,7 +280,8 @@ const RULES: &[Rule] = &[
     rule(RepositoryNotFound, Likely, Pulls, "HTTP_404 & STAGE_TOKEN & ARTIFACT_REGISTRY"),
     rule(RepositoryNotFound, Likely, Common,
         "name unknown | name invalid | invalid repository name | project * not found | repository not found"),
-    rule(BlobMissing, Likely, Common, "STAGE_BLOB & HTTP_404 | nosuchkey | blobnotfound"),
+    rule(BlobMissing, Likely, Common, 
+        "STAGE_BLOB & HTTP_404 | nosuchkey | blobnotfound | target platform image & manifest unknown"),
     rule(DigestNotFound, Likely, Pulls,
         "manifest unknown & BY_DIGEST | manifest_unknown & BY_DIGEST | manifest for NAME not found & BY_DIGEST \
          | artifact NAME not found & BY_DIGEST"),

@@ -302,3 +302,20 @@ proptest! {
         prop_assert!(symptom.text.len() <= MAX_TEXT_BYTES && !symptom.text.contains(text::is_unprintable));
     }
 }
+
+#[test]
+fn a_pull_that_kubelet_cant_record_is_the_nodes_fault() {
+    let message = r#"Failed to record image pull intent for container image "r.test/app:1": ..."#;
+    for (error, cause) in [("no space left on device", Cause::NodeDiskFull), ("not found", Cause::RuntimeError)] {
+        let reason = format!("open /var/lib/kubelet/image_manager/pulling/.1: {error}");
+        assert_eq!(Symptom::from_waiting(&reason, message).map(|symptom| symptom.cause), Some(cause));
+    }
+}
+
+#[test]
+fn the_dns_server_is_read() {
+    for (server, expected) in [("127.0.0.53", "127.0.0.53"), ("[::1]", "::1")] {
+        let symptom = Symptom::parse(&format!("dial tcp: lookup r.test on {server}:53: server misbehaving"));
+        assert_eq!(symptom.resolver, expected.parse().ok());
+    }
+}

@@ -127,12 +127,19 @@ fn run_again(prepare: impl Fn(&mut Command) -> &mut Command) {
 #[test]
 fn no_file_takes_more_than_half_of_the_agents_memory_limit() {
     const HALF_THE_LIMIT_KIB: u64 = 32 << 10;
-    if std::env::var_os("IS_MEASURED").is_none() {
-        return run_again(|again| again.env("IS_MEASURED", "1"));
-    }
+    let measured = std::env::var("MEASURED_FILE").ok();
     let peak = || -> u64 {
         let status = fs::read_to_string("/proc/self/status").unwrap();
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    };
+    let measure = |what: &str, node: Node| {
+        reports(&full_node());
+        let before = peak();
+        reports(&node);
+        crate::node_config::hosts_file(&node.paths);
+        let taken = peak() - before;
+        println!("{what} took {taken} KiB");
+        assert!(taken < HALF_THE_LIMIT_KIB);
     };
     let lines = |count, line: &dyn Fn(usize) -> String| (0..count).map(line).collect::<String>();
     let long = "x".repeat(100_000);
@@ -140,8 +147,6 @@ fn no_file_takes_more_than_half_of_the_agents_memory_limit() {
     let many_cas = lines(16, &|n| format!("[host.m{n}]\nca = [{}]\n", "'/etc/bundle',".repeat(32)));
     let yaml = "/etc/rancher/k3s/registries.yaml";
     let imported = "/etc/containerd/more.toml";
-    reports(&full_node());
-    let before = peak();
     for (what, path, content) in [
         ("tables, over the limit", HOSTS_TOML, lines(1800, &|n| format!("a{n}{}=1\n", ".a".repeat(60)))),
         ("tables", HOSTS_TOML, lines(380, &|n| format!("a{n}{}=1\n", ".a".repeat(60)))),
@@ -160,12 +165,12 @@ fn no_file_takes_more_than_half_of_the_agents_memory_limit() {
         ("aliases", yaml, format!("a: &a {long}\nmirrors: {{reg.test: {{endpoint: [{}]}}}}", "*a,".repeat(500))),
         ("names", "/etc/hosts", format!("192.0.2.1{}", lines(250_000, &|n| format!(" {n}")))),
     ] {
-        let node = full_node().file("/etc/bundle", &bundle).file(path, content);
-        reports(&node);
-        crate::node_config::hosts_file(&node.paths);
-        let taken = peak() - before;
-        println!("{taken} KiB at most, up to {what}");
-        assert!(taken < HALF_THE_LIMIT_KIB, "{what} took {taken} KiB");
+        // A process for each, since a peak never falls.
+        match &measured {
+            None => run_again(|again| again.env("MEASURED_FILE", what)),
+            Some(name) if name == what => measure(what, full_node().file("/etc/bundle", &bundle).file(path, content)),
+            Some(_) => {}
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What is read whatever the runtime: roots, proxy, hosts and kubelet's credentials.
 
 use super::*;
+use crate::node_config::providers::NotRunnable::{NeedsPodToken, NotFound};
 
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const DROP_IN: &str = "/etc/systemd/system/containerd.service.d/proxy.conf";
@@ -109,8 +110,53 @@ fn providers_are_matched_in_the_usual_and_the_given_places() {
     assert_eq!(node.route(CONTAINERD).report.providers, ["a"]);
     node.paths.credential_provider_config = vec!["/etc/providers".into(), "/opt/providers.yaml".into()];
     let route = node.route(CONTAINERD);
-    assert_eq!(route.report.providers, ["a", "b"]);
+    assert_eq!(route.report.providers, ["b", "a"]);
     assert_finding(&route, Effect::UnreadLogins, "/opt/providers.yaml", "outside the directories");
+}
+
+#[test]
+fn a_provider_is_found_by_kubelets_flags_and_gets_the_nodes_roots() {
+    let flags = "--image-credential-provider-config=/etc/p.yaml --image-credential-provider-bin-dir /var/plugins";
+    let config = "providers:
+- {name: found, matchImages: [reg.test], args: [get], env: [{name: A, value: b}]}
+- {name: absent, matchImages: [reg.test]}
+- {name: ../plugins/found, matchImages: [reg.test]}
+- {name: for-pods, matchImages: [reg.test], tokenAttributes: {requireServiceAccount: true}}";
+    let node = Node::new()
+        .file("/etc/systemd/system/kubelet.service", format!("[Service]\nEnvironment=\"FLAGS={flags}\" TOKEN=x"))
+        .file("/etc/p.yaml", config)
+        .file("/var/plugins/found", "")
+        .file("/etc/pki/extracted.pem", certificate().0)
+        .link("/etc/pki/tls/certs/ca-bundle.crt", "/etc/pki/extracted.pem");
+    let providers = node.route(CONTAINERD).providers;
+    let programs: Vec<_> = providers.iter().map(|provider| provider.program.clone()).collect();
+    let found = node.place("/var/plugins/found");
+    assert_eq!(programs, [Ok(found), Err(NotFound), Err(NotFound), Err(NeedsPodToken)]);
+    let variable = |name| providers[0].env.iter().find(|(it, _)| it == name).map(|(_, value)| value.as_str());
+    assert_eq!(variable("SSL_CERT_FILE"), node.place("/etc/pki/extracted.pem").to_str());
+    assert_eq!([variable("A"), variable("TOKEN")], [Some("b"), None]);
+}
+
+#[test]
+fn bottlerockets_proxy_is_read_without_its_unit() {
+    let node = Node::new().file("/etc/network/proxy.env", "HTTPS_PROXY=http://proxy.test:3128\n");
+    assert!(node.route(CONTAINERD).report.has_proxy);
+}
+
+#[test]
+fn a_containerd_that_isnt_kubelets_is_not_taken_for_it() {
+    let talos = Node::new().file(CONFIG, "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']");
+    let k0s = Node::new().file("/etc/k0s/k0s.yaml", "");
+    for node in [talos, k0s] {
+        assert_finding(&node.route(CONTAINERD), Effect::Unread, CONFIG, "");
+    }
+}
+
+#[test]
+fn roots_are_read_from_their_directory_where_the_bundle_isnt_mounted() {
+    let root = tempfile::tempdir().unwrap();
+    let node = Node { paths: NodePaths::under(root.path()), root }.file("/etc/ssl/certs/ca.pem", certificate().0);
+    assert_eq!(node.route(CONTAINERD).roots.map(|roots| roots.len()), Some(1));
 }
 
 #[test]

@@ -21,6 +21,13 @@ pub fn add<'a>(pull: &Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
         finding.note(NodeRemark::StandIn(&node.replay.from));
     }
     note_files(node, finding);
+    let resolvers = &node.replay.config.resolvers;
+    if let Some(server) = pull.error.and_then(|error| error.resolver)
+        && !resolvers.is_empty()
+        && !resolvers.contains(&server)
+    {
+        finding.note(NodeRemark::OtherResolver(server));
+    }
     for (attempt, fault) in node.faults().filter(|(attempt, _)| attempt.mirror) {
         match blamed_host(finding) {
             Some(host) if host == attempt.host() => {}
