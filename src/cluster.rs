@@ -4,12 +4,15 @@ mod calls;
 pub mod compose;
 mod failure;
 pub mod group;
+mod manager;
 pub mod next_pod;
+mod node_images;
 mod object_key;
 mod owner;
 mod pod;
 pub mod pulls;
 mod reads;
+mod revisions;
 pub mod status;
 
 pub use self::calls::{PAGE_SIZE, error_message, visit, with_deadline};

@@ -124,7 +124,26 @@ impl Investigator {
             Question::Replay(request) => self.replay(evidence, request, freshness).await,
             Question::NodePort(port) => timed(self.node_port(evidence, *port)).await,
             Question::UnlistedSecrets => timed(self.unlisted_secrets(evidence)).await,
+            Question::PreviousRevision => timed(self.previous_revision(evidence)).await,
+            Question::NodesWithImage => timed(self.nodes_with_image(evidence)).await,
         }
+    }
+
+    async fn previous_revision(&self, evidence: &Evidence) -> Option<Answer> {
+        let subject = &evidence.subject;
+        let container = subject.uses.first()?.container()?;
+        let found = self
+            .cluster
+            .as_ref()?
+            .previous_revision(subject.namespace.as_ref()?, subject.owner.as_ref()?, container)
+            .await;
+        found.inspect_err(log_unread).ok().map(Answer::PreviousRevision)
+    }
+
+    async fn nodes_with_image(&self, evidence: &Evidence) -> Option<Answer> {
+        let image = Reference::parse(evidence.subject.image.as_ref()?).ok()?;
+        let found = self.cluster.as_ref()?.image_holders(&image, &evidence.node.as_ref()?.name).await;
+        found.inspect_err(|error| log_unread(error)).ok().map(Answer::NodesWithImage)
     }
 
     async fn node_port(&self, evidence: &Evidence, port: u16) -> Option<Answer> {

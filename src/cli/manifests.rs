@@ -209,7 +209,7 @@ fn scalar(value: &Value) -> Option<String> {
 
 /// The Secret as the API server would store it.
 fn secret(name: &str, object: &Value) -> PullSecret {
-    let unreadable = |why: &str| PullSecret { name: name.to_owned(), contents: Contents::Unreadable(why.to_owned()) };
+    let unreadable = |why: &str| PullSecret::new(name, Contents::Unreadable(why.to_owned()));
     if object.get("sops").is_some() {
         return unreadable("it is encrypted with SOPS");
     }

@@ -46,7 +46,16 @@ pub async fn visit<T: DeserializeOwned>(
 
 /// Like [`visit`], for a search that any tenant can set off. It tells whether it got to the list's end.
 pub async fn search<T: DeserializeOwned>(client: &Client, path: String, each: impl FnMut(T)) -> kube::Result<bool> {
-    visit_pages(client, path, ListParams::default(), MAX_SEARCHED_PAGES, each).await
+    search_with(client, path, ListParams::default(), each).await
+}
+
+pub async fn search_with<T: DeserializeOwned>(
+    client: &Client,
+    path: String,
+    params: ListParams,
+    each: impl FnMut(T),
+) -> kube::Result<bool> {
+    visit_pages(client, path, params, MAX_SEARCHED_PAGES, each).await
 }
 
 async fn visit_pages<T: DeserializeOwned>(

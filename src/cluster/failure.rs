@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::object_key::ObjectKey;
-use super::pod::{Pod, PodEvent, TEMPLATE_HASH};
+use super::pod::{Pod, PodEvent, REVISION, TEMPLATE_HASH};
 use crate::model::cause::Cause;
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Evidence, Node, Owner, Subject, Trigger, Use};
@@ -47,6 +47,8 @@ pub struct PodFacts {
     pub node: Option<String>,
     pub controller: Option<OwnerReference>,
     pub template_hash: Option<String>,
+    /// See [`REVISION`].
+    pub revision: Option<String>,
     pub runs_once: bool,
     pub service_account: String,
     pub secrets: Vec<String>,
@@ -86,6 +88,7 @@ impl Pod {
                 .find(|owner| owner.controller == Some(true))
                 .cloned(),
             template_hash: metadata.labels.as_ref().and_then(|labels| labels.get(TEMPLATE_HASH)).cloned(),
+            revision: metadata.labels.as_ref().and_then(|labels| labels.get(REVISION)).cloned(),
             runs_once: matches!(self.spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
             service_account: self.spec.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
             secrets: self.spec.secret_names(),
@@ -165,6 +168,7 @@ impl Failure {
             other_images: other_images.take(MAX_OTHER_IMAGES).cloned().collect(),
             platforms: node.iter().filter_map(|node| node.platform.clone()).collect(),
             never_pulls: false,
+            always_pulls: self.always_pulls,
         };
         Evidence {
             subject,

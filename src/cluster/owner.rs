@@ -8,9 +8,12 @@ use serde_json::Value;
 
 use super::failure::PodFacts;
 use super::pod::Spec;
+use super::{manager, revisions};
 use crate::api::Workload;
+use crate::model::owner::Manager;
 use crate::text;
 
+const DAEMON_SET_GENERATION: &str = "deprecated.daemonset.template.generation";
 const HASH_CHARS: usize = 10;
 const NAME_CHARS: usize = 63;
 
@@ -18,8 +21,13 @@ const NAME_CHARS: usize = 63;
 #[derive(Clone, Debug, Default)]
 pub struct OwnerObject {
     pub controller: Option<OwnerReference>,
-    pub manager: Option<String>,
+    pub manager: Option<Manager>,
     pub template: Spec,
+    /// The labels that it selects its pods by.
+    pub selector: BTreeMap<String, String>,
+    /// How the pods of a DaemonSet's or a StatefulSet's present template name it.
+    pub revision: Option<String>,
+    pub has_history: bool,
     /// Whether it is being deleted, or scaled to zero.
     pub is_stopped: bool,
 }
@@ -61,19 +69,34 @@ impl OwnerObject {
         let template = spec.pointer("/jobTemplate/spec").unwrap_or(spec).pointer("/template/spec");
         let template = template.and_then(|template| Spec::deserialize(template).ok()).unwrap_or_default();
         let is_scaled_to_zero = spec["replicas"] == 0;
+        let selector = BTreeMap::deserialize(&spec["selector"]["matchLabels"]).unwrap_or_default();
+        let annotations = &object["metadata"]["annotations"];
+        let revision = object["status"]["updateRevision"].as_str().or(annotations[DAEMON_SET_GENERATION].as_str());
+        let has_history = match annotations[revisions::NUMBER].as_str() {
+            Some(number) => number != "1",
+            None => revision.is_some() && object["metadata"]["generation"] != 1,
+        };
+        let revision = revision.map(str::to_owned);
         let metadata: ObjectMeta = object
             .get_mut("metadata")
             .and_then(|metadata| serde_json::from_value(metadata.take()).ok())
             .unwrap_or_default();
         let controller =
             metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)).cloned();
-        let operator = controller.as_ref().map(|owner| format!("{} {}", owner.kind, owner.name));
         OwnerObject {
-            manager: operator.or_else(|| deployer(&metadata)),
+            manager: manager::of(&metadata),
             controller,
             template,
+            selector,
+            revision,
+            has_history,
             is_stopped: is_scaled_to_zero || metadata.deletion_timestamp.is_some(),
         }
+    }
+
+    /// Whether its present template is the one that its pod was made from.
+    pub fn made(&self, pod: &PodFacts) -> bool {
+        pod.has_intermediate_owner() || (self.revision.is_some() && self.revision == pod.revision)
     }
 }
 
@@ -104,19 +127,6 @@ impl ImageUse {
             ImageUse::Unknown
         }
     }
-}
-
-/// The tool that applied the object, outermost first: Argo CD and Flux often drive Helm.
-fn deployer(metadata: &ObjectMeta) -> Option<String> {
-    let get =
-        |map: &Option<BTreeMap<String, String>>, key: &str| map.as_ref()?.get(key).map(|value| text::clean(value, 100));
-    let label = |key, tool: &str| Some(format!("{tool} {}", get(&metadata.labels, key)?));
-    let tracked = get(&metadata.annotations, "argocd.argoproj.io/tracking-id");
-    (tracked.map(|id| format!("Argo CD application {}", id.split(':').next().unwrap_or_default())))
-        .or_else(|| label("argocd.argoproj.io/instance", "Argo CD application"))
-        .or_else(|| label("helm.toolkit.fluxcd.io/name", "Flux HelmRelease"))
-        .or_else(|| label("kustomize.toolkit.fluxcd.io/name", "Flux Kustomization"))
-        .or_else(|| Some(format!("Helm release {}", get(&metadata.annotations, "meta.helm.sh/release-name")?)))
 }
 
 impl PodFacts {
@@ -235,19 +245,19 @@ mod tests {
     }
 
     #[test]
-    fn the_outermost_deployer_is_named() {
-        let helm = json!({"meta.helm.sh/release-name": "shop"});
-        let manager = |metadata| OwnerObject::read(json!({"metadata": metadata})).manager.unwrap();
-        assert_eq!(manager(json!({"annotations": helm})), "Helm release shop");
-        assert_eq!(
-            manager(json!({"annotations": helm, "labels": {"helm.toolkit.fluxcd.io/name": "f"}})),
-            "Flux HelmRelease f"
-        );
-        assert_eq!(
-            manager(json!({"annotations": {"argocd.argoproj.io/tracking-id": "a:apps/Deployment:n/web"}})),
-            "Argo CD application a"
-        );
-        assert_eq!(manager(owned_by("example.com/v1", "Database", "db")), "Database db");
+    fn a_template_speaks_only_for_the_pods_that_were_made_from_it() {
+        let pod = |labels: Value| Pod::deserialize(json!({"metadata": {"labels": labels}})).unwrap().facts();
+        let stateful_set = OwnerObject::read(json!({"kind": "StatefulSet", "status": {"updateRevision": "db-2"}}));
+        let generation = json!({"deprecated.daemonset.template.generation": "2"});
+        let daemon_set = OwnerObject::read(json!({"kind": "DaemonSet", "metadata": {"annotations": generation}}));
+        for (owner, labels, expected) in [
+            (&stateful_set, json!({"controller-revision-hash": "db-2"}), true),
+            (&stateful_set, json!({"controller-revision-hash": "db-1"}), false),
+            (&daemon_set, json!({"controller-revision-hash": "x", "pod-template-generation": "2"}), true),
+            (&daemon_set, json!({"controller-revision-hash": "x", "pod-template-generation": "1"}), false),
+        ] {
+            assert_eq!(owner.made(&pod(labels.clone())), expected, "{labels}");
+        }
     }
 
     #[test]

@@ -12,6 +12,8 @@ use crate::model::evidence::Use;
 use crate::model::symptom::Symptom;
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// Stands for the label by which a pod of a DaemonSet or a StatefulSet names its template.
+pub const REVISION: &str = "controller-revision-hash";
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
@@ -166,6 +168,12 @@ impl Spec {
         containers.chain(ephemeral).chain(volumes)
     }
 
+    /// The name and the image of each container that a template can have.
+    pub fn container_images(&self) -> Vec<(String, String)> {
+        let containers = self.init_containers.iter().chain(&self.containers);
+        containers.map(|container| (container.name.clone(), container.image.clone())).collect()
+    }
+
     pub fn names_image(&self, image: &str) -> bool {
         self.pull_policies(image).next().is_some()
     }
@@ -290,6 +298,10 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
     struct Labels {
         #[serde(rename = "pod-template-hash")]
         template_hash: Option<String>,
+        #[serde(rename = "pod-template-generation")]
+        generation: Option<String>,
+        #[serde(rename = "controller-revision-hash")]
+        revision: Option<String>,
     }
     #[derive(Deserialize)]
     struct Annotations {
@@ -306,7 +318,9 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         creation_timestamp: lean.creation_timestamp,
         deletion_timestamp: lean.deletion_timestamp,
         owner_references: lean.owner_references,
-        labels: lean.labels.and_then(|labels| only(TEMPLATE_HASH, labels.template_hash)),
+        labels: lean.labels.and_then(|labels| {
+            only(TEMPLATE_HASH, labels.template_hash).or_else(|| only(REVISION, labels.generation.or(labels.revision)))
+        }),
         annotations: lean.annotations.and_then(|annotations| only(MIRROR, annotations.mirror)),
         ..ObjectMeta::default()
     })

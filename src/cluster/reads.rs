@@ -14,13 +14,17 @@ use tokio::sync::Semaphore;
 
 use super::calls::{search, with_deadline};
 use super::failure::{Failure, PodFacts};
+use super::node_images::NodeImages;
 use super::owner::{self, ImageUse, OwnerObject};
 use super::pod::{Pod, PodEvent};
+use super::{manager, revisions};
 use crate::api::Workload;
 use crate::model::cloud::Hosting;
 use crate::model::credentials::{Contents, Credentials, PullSecret};
-use crate::model::evidence::{Evidence, Node, NodePortService, Owner, Unlisted};
+use crate::model::evidence::{Evidence, ImageHolders, Node, NodePortService, Owner, Unlisted};
+use crate::model::owner::Revision;
 use crate::model::platform::Platform;
+use crate::model::reference::Reference;
 use crate::support::sync::Shared;
 use crate::text;
 
@@ -54,6 +58,7 @@ pub struct Cluster {
     /// By path and UID.
     owners: Shared<(String, String), Result<Option<OwnerObject>, Error>>,
     nodes: Shared<String, Result<Option<Node>, Error>>,
+    node_images: Shared<(), Result<Arc<NodeImages>, Error>>,
     secrets_in_use: Shared<String, Result<BTreeSet<String>, Error>>,
 }
 
@@ -74,6 +79,7 @@ impl Cluster {
             secret_reads: Semaphore::new(CONCURRENT_SECRET_READS),
             owners: Shared::new(RECENT),
             nodes: Shared::new(RECENT),
+            node_images: Shared::new(RECENT),
             secrets_in_use: Shared::new(RECENT),
         }
     }
@@ -138,13 +144,13 @@ impl Cluster {
         }
         if let Some(name) = names.get(MAX_SECRETS) {
             let contents = Contents::Unreadable(format!("only a pod's first {MAX_SECRETS} Secrets are read"));
-            secrets.push(PullSecret { name: name.clone(), contents });
+            secrets.push(PullSecret::new(name, contents));
         }
         Ok(Credentials { secrets })
     }
 
     async fn secret(&self, namespace: &str, name: &str) -> Result<(PullSecret, usize), Error> {
-        let unread = |contents| Ok((PullSecret { name: name.to_owned(), contents }, 0));
+        let unread = |contents| Ok((PullSecret::new(name, contents), 0));
         if !self.access.reads_secrets {
             return unread(Contents::Unreadable("pulldoctor is installed without access to Secrets".to_owned()));
         }
@@ -158,7 +164,10 @@ impl Cluster {
                 let data = |key: &str| Some(&secret.data.as_ref()?.get(key)?.0[..]);
                 let kind = secret.type_.as_deref().unwrap_or("Opaque");
                 match kind.len() + PullSecret::size(data) {
-                    bytes @ ..=MAX_SECRET_BYTES => Ok((PullSecret::decode(name, kind, data), bytes)),
+                    bytes @ ..=MAX_SECRET_BYTES => {
+                        let manager = manager::of(&secret.metadata);
+                        Ok((PullSecret { manager, ..PullSecret::decode(name, kind, data) }, bytes))
+                    }
                     _ => unread(too_large()),
                 }
             }
@@ -223,12 +232,34 @@ impl Cluster {
     pub async fn owner(&self, pod: &PodFacts) -> Result<Option<Owner>, Error> {
         let Some(owner) = self.top_owner(pod).await? else { return Ok(None) };
         let object = self.owner_object(&pod.namespace, &owner).await?;
+        let direct = match &pod.controller {
+            Some(controller) => self.owner_object(&pod.namespace, controller).await?,
+            None => None,
+        };
         Ok(Some(Owner {
+            template_images: direct.filter(|direct| direct.made(pod)).map(|direct| direct.template.container_images()),
+            has_history: object.as_ref().is_some_and(|object| object.has_history),
             kind: owner::kind(&owner),
             name: owner.name,
             template_secrets: object.as_ref().map(|object| object.template.secret_names()),
             manager: object.and_then(|object| object.manager),
         }))
+    }
+
+    /// `None` also if the revisions may not be listed.
+    pub async fn previous_revision(
+        &self,
+        namespace: &str,
+        owner: &Owner,
+        container: &str,
+    ) -> kube::Result<Option<Revision>> {
+        let workload = Workload { api_version: "apps/v1".into(), kind: owner.kind.clone(), name: owner.name.clone() };
+        let Some(path) = owner::path(namespace, &workload) else { return Ok(None) };
+        let read = async {
+            let selector = self.read_owner(&path).await?.selector;
+            revisions::previous(&self.client, namespace, owner, &selector, container).await
+        };
+        read.await.or_else(|error| if is_final(&error) { Ok(None) } else { Err(error) })
     }
 
     async fn owner_object(&self, namespace: &str, owner: &OwnerReference) -> Result<Option<OwnerObject>, Error> {
@@ -289,6 +320,17 @@ impl Cluster {
             }))
         };
         self.nodes.get(name.to_owned(), |node, _| matches!(node, Ok(Some(_))), read).await
+    }
+
+    /// One list of the Nodes serves every diagnosis for a while. It is empty if they may not be listed.
+    pub async fn image_holders(&self, image: &Reference, failing_node: &str) -> Result<ImageHolders, Error> {
+        let read = async {
+            match NodeImages::read(&self.client).await {
+                Err(error) if !is_final(&error) => Err(error.into()),
+                index => Ok(Arc::new(index.unwrap_or_default())),
+            }
+        };
+        Ok(self.node_images.get((), |index, _| index.is_ok(), read).await?.holders(image, failing_node))
     }
 
     /// Whether the node's kubelet is alive. One whose Node may not be read is taken to be.

@@ -3,6 +3,7 @@
 mod auth;
 mod credential;
 mod remark;
+mod root;
 mod without_error;
 
 use jiff::Timestamp;
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 pub use self::auth::{AuthFinding, AuthRemark, Refusal, UnlistedSecret, WhyUnlisted};
 pub use self::credential::{CredentialDetail, CredentialFinding};
 pub use self::remark::{ImageRemark, NodeRemark, PodRemark, Remark, ReplayRemark};
+pub use self::root::{Interception, Root};
 pub use self::without_error::{LongPullFinding, StartFinding};
 use super::pull::Pull;
 use super::replay::ReplayResult;
@@ -170,6 +172,7 @@ impl<'a> Finding<'a> {
         by_reason
             || self.details.iter().any(|remark| match remark {
                 Remark::Image(_, ImageRemark::TagMoved { verified, .. }) => *verified,
+                Remark::Root(Root::OtherName { verified, .. }) => *verified,
                 Remark::Auth(_, AuthRemark::Unlisted(unlisted)) => unlisted.verified,
                 Remark::Auth(_, AuthRemark::NeedsNoSecret { .. }) => true,
                 _ => false,

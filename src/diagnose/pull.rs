@@ -37,6 +37,16 @@ pub struct Pull<'a> {
     open: Rc<RefCell<Vec<Question>>>,
 }
 
+/// What became of the image between the pod's template and the pod.
+pub enum Admission<'a> {
+    /// Or nothing is known.
+    Unchanged,
+    /// From this image.
+    Rewritten(Reference),
+    /// The template has no such container.
+    Injected(&'a str),
+}
+
 impl<'a> Pull<'a> {
     pub fn new(evidence: &'a Evidence, now: Timestamp) -> Self {
         let image = evidence.subject.image.as_deref().and_then(|image| Reference::parse(image).ok());
@@ -148,6 +158,22 @@ impl<'a> Pull<'a> {
 
     pub fn is_sandbox(&self) -> bool {
         self.evidence.subject.uses.contains(&Use::Sandbox)
+    }
+
+    pub fn admission(&self) -> Admission<'a> {
+        let subject = &self.evidence.subject;
+        let template = subject.owner.as_ref().and_then(|owner| owner.template_images.as_ref());
+        let (Some(template), Some(Use::Container(container))) = (template, subject.uses.first()) else {
+            return Admission::Unchanged;
+        };
+        let Some((_, written)) = template.iter().find(|(name, _)| name == container) else {
+            return Admission::Injected(container);
+        };
+        let in_pod = subject.image.as_deref().and_then(|image| Reference::parse(image).ok());
+        match (Reference::parse(written), in_pod) {
+            (Ok(written), Some(in_pod)) if in_pod.is_rewrite_of(&written) => Admission::Rewritten(written),
+            _ => Admission::Unchanged,
+        }
     }
 
     /// The pod's login that an attempt used.

@@ -98,8 +98,12 @@ fn ask_here<'a>(pull: &Pull<'a>, image: &Reference, depth: Depth) -> Option<Repl
         ReplayResult::ask(pull, role, here.clone(), Purpose::Reproduce, pull.plan(image, &pull.logins, depth))
     };
     let Some(error) = pull.error else { return ask(Role::Here, depth) };
-    let takes_a_node =
-        image.is_loopback() || pull.is_resolved_by_node || error.cause.replay_need() == ReplayNeed::NodeFiles;
+    // A Service's name resolves in our pod, which says nothing of a node.
+    let is_for_cluster_dns = error.cause == Cause::DnsFailure && image.has_service_host();
+    let takes_a_node = image.is_loopback()
+        || is_for_cluster_dns
+        || pull.is_resolved_by_node
+        || error.cause.replay_need() == ReplayNeed::NodeFiles;
     if takes_a_node {
         return None;
     }

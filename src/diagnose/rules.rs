@@ -13,6 +13,7 @@ mod node_login;
 mod prediction;
 pub mod recovery;
 pub mod remarks;
+mod roots;
 mod scope;
 mod secrets;
 pub mod start;

@@ -7,6 +7,7 @@ mod clouds;
 mod node;
 pub mod random;
 mod recovery;
+mod roots;
 mod rules;
 mod safety;
 mod snapshot;
@@ -96,7 +97,7 @@ pub fn secret(name: &str, key: &str, password: &str) -> PullSecret {
 }
 
 fn absent(name: &str) -> PullSecret {
-    PullSecret { name: name.to_owned(), contents: Contents::NotFound }
+    PullSecret::new(name, Contents::NotFound)
 }
 
 fn attempt(host: &str, fault: Option<(Step, FaultKind)>) -> Attempt {

@@ -6,6 +6,7 @@ mod cloud;
 mod commands;
 mod credentials;
 mod faults;
+mod hints;
 mod image;
 mod long_pull;
 mod node;
@@ -13,6 +14,7 @@ mod phrases;
 mod pod;
 mod recovery;
 mod replays;
+mod roots;
 mod settings;
 mod start;
 mod text;
@@ -56,7 +58,7 @@ fn reason(pull: &Pull, replays: &Replays, finding: &Finding) -> Text {
         Reason::NoTags { image, children } => image::no_tags(image, children),
         Reason::Auth(image, why) => auth::describe(pull, image, why),
         Reason::NodeFile { on, file, consequence } => node::file(on, file, *consequence),
-        Reason::NodeClock { seconds_ahead } => node::clock(*seconds_ahead),
+        Reason::NodeClock { seconds_ahead } => node::clock(pull, *seconds_ahead),
         Reason::Prediction(image, prediction) => replays::prediction(image, prediction),
         Reason::LongPull(long, found) => long_pull::describe(pull, long, found),
         Reason::Start(found) => start::describe(pull, found),
@@ -73,6 +75,7 @@ fn remark(pull: &Pull, finding: &Finding, remark: &Remark) -> Addition {
         Remark::Image(image, remark) => image::remark(pull, image, finding.cause, remark),
         Remark::Pod(remark) => pod::remark(pull, remark),
         Remark::Node(remark) => node::remark(pull, finding.cause, remark),
+        Remark::Root(root) => roots::describe(pull, finding, root),
         Remark::Replay(remark) => replays::remark(remark),
     }
 }

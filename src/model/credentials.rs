@@ -9,7 +9,7 @@ mod secret;
 mod source;
 
 pub use docker_config::{DecodeError, decode_auth};
-pub use keyring::{host_matches, key_matches, near_miss, shown_key};
+pub use keyring::{host_matches, key_matches, key_registry, near_miss, shown_key};
 pub use login::{Flaw, Login, LoginId};
 pub use secret::{Contents, PullSecret, Unused};
 pub use source::Source;

@@ -8,6 +8,8 @@ use crate::model::cloud::Hosting;
 use crate::model::credentials::{Credentials, Login, PullSecret};
 use crate::model::long_pull::LongPull;
 use crate::model::node_report::ConfigReport;
+pub use crate::model::owner::Owner;
+use crate::model::owner::Revision;
 use crate::model::platform::Platform;
 pub use crate::model::position::Position;
 use crate::model::replay::{Attempt, Plan};
@@ -74,17 +76,8 @@ pub struct Subject {
     pub platforms: Vec<Platform>,
     /// Whether the pull policy is `Never`, for a pull that nobody has tried.
     pub never_pulls: bool,
-}
-
-/// The object whose template the pod was made from. A static pod's is its Node.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Owner {
-    pub kind: String,
-    pub name: String,
-    /// What would undo a direct change: "Helm release web".
-    pub manager: Option<String>,
-    /// The pull Secrets that the template itself lists, if it could be read.
-    pub template_secrets: Option<Vec<String>>,
+    /// Whether the pull policy is `Always`, for a pull that has failed.
+    pub always_pulls: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -131,6 +124,9 @@ pub enum Question {
     /// The namespace's pull Secrets that the pod doesn't list.
     UnlistedSecrets,
     NodePort(u16),
+    /// The owner's last revision in which the container had another image.
+    PreviousRevision,
+    NodesWithImage,
 }
 
 /// A plan has logins for a node only if one of the failing pods runs on that node.
@@ -163,6 +159,8 @@ pub enum Answer {
     UnlistedSecrets(Unlisted),
     /// `None` if no Service has the port.
     NodePort(Option<NodePortService>),
+    PreviousRevision(Option<Revision>),
+    NodesWithImage(ImageHolders),
     Unanswered,
 }
 
@@ -189,6 +187,14 @@ pub struct NodePortService {
     /// `namespace/name`, unless it is another namespace's and may not be named.
     pub name: Option<String>,
     pub has_endpoints: bool,
+}
+
+/// The nodes whose status lists an image. A node lists only its 50 largest, so none proves nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ImageHolders {
+    pub includes_failing_node: bool,
+    /// At most four.
+    pub others: Vec<String>,
 }
 
 impl Evidence {

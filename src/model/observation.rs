@@ -28,7 +28,7 @@ impl Freshness {
         match &shared.answer {
             Answer::Replay(replay) if replay.passes() => shared.began >= self.if_it_passes,
             Answer::Replay(_) => shared.began >= self.if_it_fails,
-            Answer::UnlistedSecrets(_) | Answer::NodePort(_) | Answer::Unanswered => false,
+            _ => false,
         }
     }
 }

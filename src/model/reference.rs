@@ -75,6 +75,24 @@ impl Reference {
         format!("{}:{tag}", self.written_name)
     }
 
+    /// The same tag and digest under another name.
+    pub fn renamed(&self, name: &str) -> Option<Reference> {
+        Reference::parse(&format!("{name}{}", self.suffix())).ok()
+    }
+
+    /// Whether its host is a Service's name, which only cluster DNS knows.
+    pub fn has_service_host(&self) -> bool {
+        let name = split_host_port(&self.host).0;
+        name.split('.').nth(2) == Some("svc") && (name.ends_with(".svc") || name.ends_with(".local"))
+    }
+
+    /// Whether it is `written` at another place, or pinned to a digest. Any other change is an edit by hand.
+    pub fn is_rewrite_of(&self, written: &Reference) -> bool {
+        let is_same_image = self.path.rsplit('/').next() == written.path.rsplit('/').next();
+        let was_pinned = self.digest.is_some() && written.digest.is_none();
+        is_same_image && (was_pinned || (self.name() != written.name() && self.target() == written.target()))
+    }
+
     /// The port, if this is a registry's address that reads as a Docker Hub image and its tag.
     pub fn port_as_tag(&self) -> Option<u16> {
         let name = &self.written_name;

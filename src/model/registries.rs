@@ -2,6 +2,20 @@
 
 use crate::model::reference::split_host_port;
 
+/// Registries with certificates that every machine trusts.
+pub const PUBLIC_HOSTS: [&str; 11] = [
+    "docker.io",
+    "gcr.io",
+    "ghcr.io",
+    "k8s.gcr.io",
+    "mcr.microsoft.com",
+    "nvcr.io",
+    "public.ecr.aws",
+    "quay.io",
+    "registry.gitlab.com",
+    "registry.k8s.io",
+    "registry.redhat.io",
+];
 /// Google's cache of Docker Hub's popular images.
 const GOOGLE_CACHE: &str = "mirror.gcr.io";
 /// Where Spegel, the copy of it in k3s and RKE2, and Dragonfly listen on each node.
@@ -17,4 +31,11 @@ pub fn is_optional_cache(host: &str) -> bool {
     let (name, port) = split_host_port(host);
     let is_on_a_node = name == "localhost" || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
     name == GOOGLE_CACHE || (is_on_a_node && port.is_some_and(|port| PEER_CACHE_PORTS.contains(&port)))
+}
+
+/// Whether the host is OpenShift's own registry, by its Service or its default Route.
+pub fn is_openshifts(host: &str) -> bool {
+    ["image-registry.openshift-image-registry.svc", "default-route-openshift-image-registry."]
+        .iter()
+        .any(|start| host.starts_with(start))
 }

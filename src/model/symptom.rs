@@ -5,6 +5,7 @@
 //! ```
 
 mod facts;
+mod hints;
 mod relevance;
 mod rules;
 mod structure;
@@ -17,6 +18,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
+pub use self::hints::Hint;
 use self::rules::Certainty;
 use self::words::Words;
 pub use crate::model::cause::Stage;

@@ -40,6 +40,9 @@ subjects:
 - apiGroups: [apps]
   resources: [deployments, replicasets, statefulsets, daemonsets]
   verbs: [get]
+- apiGroups: [apps]
+  resources: [replicasets, controllerrevisions]
+  verbs: [list]
 - apiGroups: [batch]
   resources: [jobs, cronjobs]
   verbs: [get]
@@ -62,7 +65,7 @@ subjects:
 {{- define "pulldoctor.rules.cluster" -}}
 - apiGroups: [""]
   resources: [nodes]
-  verbs: [get]
+  verbs: [get, list]
 {{- if .Values.agent.enabled }}
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

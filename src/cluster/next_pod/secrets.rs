@@ -98,6 +98,6 @@ impl<'a> Secrets<'a> {
             (Contents::NotFound, Some(maker)) => Contents::Unreadable(format!("{maker} has yet to make it")),
             (contents, _) => contents,
         };
-        PullSecret { name, contents }
+        PullSecret::new(&name, contents)
     }
 }

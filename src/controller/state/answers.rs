@@ -240,7 +240,9 @@ fn is_transient(answer: &Answer, circumstances: &Circumstances) -> bool {
             let has_timed_out = replay.attempts.last().and_then(Attempt::fault_kind) == Some(&FaultKind::Timeout);
             has_timed_out && !circumstances.expects_timeouts
         }
-        Answer::UnlistedSecrets(_) | Answer::NodePort(_) => false,
+        Answer::UnlistedSecrets(_) | Answer::NodePort(_) | Answer::PreviousRevision(_) | Answer::NodesWithImage(_) => {
+            false
+        }
     }
 }
 
@@ -253,7 +255,11 @@ fn is_contradicted(observation: &Observation, circumstances: &Circumstances) -> 
 
 /// Whether the question is asked again in every interval. A fix that was seen to work is not.
 fn is_watched(question: &Question, observation: &Observation, watched: Option<&Position>) -> bool {
-    let Some(request) = as_request(question) else { return true };
+    let request = match question {
+        Question::Replay(request) => request,
+        Question::UnlistedSecrets | Question::NodePort(_) => return true,
+        Question::PreviousRevision | Question::NodesWithImage => return false,
+    };
     match request.purpose {
         Purpose::ConfirmRecovery => true,
         Purpose::Inspect => false,
@@ -269,13 +275,13 @@ fn faults(replay: &Replay) -> Faults {
 fn as_request(question: &Question) -> Option<&ReplayRequest> {
     match question {
         Question::Replay(request) => Some(request),
-        Question::UnlistedSecrets | Question::NodePort(_) => None,
+        _ => None,
     }
 }
 
 fn as_replay(answer: &Answer) -> Option<&Replay> {
     match answer {
         Answer::Replay(replay) => Some(replay),
-        Answer::UnlistedSecrets(_) | Answer::NodePort(_) | Answer::Unanswered => None,
+        _ => None,
     }
 }

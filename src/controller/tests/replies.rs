@@ -67,6 +67,8 @@ impl Replays {
         let request = match question {
             Question::Replay(request) => request,
             Question::UnlistedSecrets => return observe(Answer::UnlistedSecrets(Unlisted::default())),
+            Question::PreviousRevision => return observe(Answer::PreviousRevision(None)),
+            Question::NodesWithImage => return observe(Answer::NodesWithImage(Default::default())),
             Question::NodePort(_) => return observe(Answer::NodePort(None)),
         };
         let error = evidence.symptom().map(Symptom::meaning);

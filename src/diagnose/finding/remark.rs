@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::auth::AuthRemark;
+use super::root::Root;
 use crate::diagnose::replay::ReplayResult;
 use crate::diagnose::reproduction::Reproduction;
 use crate::model::credentials::PullSecret;
@@ -19,6 +20,7 @@ pub enum Remark<'a> {
     Pod(PodRemark<'a>),
     Node(NodeRemark<'a>),
     Replay(ReplayRemark<'a>),
+    Root(Root<'a>),
 }
 
 #[derive(Clone)]
@@ -109,5 +111,11 @@ impl<'a> From<NodeRemark<'a>> for Remark<'a> {
 impl<'a> From<ReplayRemark<'a>> for Remark<'a> {
     fn from(remark: ReplayRemark<'a>) -> Self {
         Remark::Replay(remark)
+    }
+}
+
+impl<'a> From<Root<'a>> for Remark<'a> {
+    fn from(root: Root<'a>) -> Self {
+        Remark::Root(root)
     }
 }

@@ -1,6 +1,6 @@
 //! Adds what else is worth knowing to a finding whose cause and scope are settled.
 
-use super::{content, node, node_login, secrets};
+use super::{content, node, node_login, roots, secrets};
 use crate::diagnose::classify::cause_of;
 use crate::diagnose::finding::{AuthRemark, Finding, NodeRemark, PodRemark, Remark, ReplayRemark};
 use crate::diagnose::pull::Pull;
@@ -18,6 +18,9 @@ pub fn add<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>)
     {
         on_image(pull, image, finding);
         on_cloud_firewall(pull, image, replays, finding);
+    }
+    if !finding.outcome.passes() {
+        roots::add(pull, replays, finding);
     }
     if pull.is_sandbox() {
         finding.detail(PodRemark::PauseImage);

@@ -5,6 +5,7 @@ use crate::cli::paste;
 use crate::model::cause::Cause::*;
 use crate::model::cause::{FixIn, Retry};
 use crate::model::evidence::{NodePortService, Unlisted};
+use crate::model::owner::Manager;
 use crate::model::verdict::Confidence::{Confirmed, Likely};
 
 fn unlisted(account_secrets: &[&str], secrets: Vec<PullSecret>) -> impl Fn(&Question) -> Option<Answer> {
@@ -23,6 +24,7 @@ fn a_node_port_on_loopback() {
         Question::NodePort(31666) => {
             Some(Answer::NodePort(Some(NodePortService { name: Some("shop/registry".into()), has_endpoints: false })))
         }
+        Question::NodesWithImage => None,
         other => panic!("the controller must not enter loopback: {other:?}"),
     };
     let no_route = "failed to do request: Head \"http://127.0.0.1:31666/v2/team/app/manifests/1\": dial tcp \
@@ -81,7 +83,8 @@ fn an_operator_that_dropped_the_pull_secret() {
     let snapshot = Snapshot::default();
     let others = vec![secret("stale", "r.test", "wrong"), secret("regcred", "r.test", GOOD_PASSWORD)];
     let mut evidence = failing(APP, &unauthorized(), vec![]);
-    evidence.subject.owner.as_mut().unwrap().manager = Some("Database db".to_owned());
+    evidence.subject.owner.as_mut().unwrap().manager =
+        Some(Manager::Operator { kind: "Database".into(), name: "db".into() });
     let (found, _) = settle(evidence, unlisted(&[], others));
     snapshot.check(&found, CredentialsMissing, Confirmed);
     assert!(found.fixes[0].verified && found.fixes[0].description.contains("Database db"), "{:?}", found.fixes);

@@ -6,8 +6,10 @@ use jiff::SignedDuration;
 use super::catalogue::{broken_secrets, faults};
 use super::*;
 use crate::model::cloud::Hosting;
+use crate::model::evidence::ImageHolders;
 use crate::model::evidence::{FailingNode, NodePortService, Purpose, Unlisted};
 use crate::model::node_report::{Concern, ConfigFinding, Edit, Effect, ProviderOutcome, ProviderRun};
+use crate::model::owner::Revision;
 
 /// `PULLDOCTOR_HISTORIES` overrides `count`, and `PULLDOCTOR_SEED` is then the first seed.
 pub fn for_each_seed(count: u64, check: fn(u64)) {
@@ -60,7 +62,7 @@ fn error(rng: &mut Rng, image: &str) -> String {
 }
 
 fn secrets(rng: &mut Rng, key: &str) -> Vec<PullSecret> {
-    let unread = PullSecret { name: "unread".into(), contents: Contents::Unreadable("it is forbidden".into()) };
+    let unread = PullSecret::new("unread", Contents::Unreadable("it is forbidden".into()));
     let broken = pick(rng, &broken_secrets());
     let all = [
         secret("good", key, GOOD_PASSWORD),
@@ -97,7 +99,7 @@ fn evidence(rng: &mut Rng) -> Evidence {
         _ => Use::Container("app".into()),
     }];
     evidence.subject.owner = pick(rng, &[None, Some("Deployment"), Some("CronJob"), Some("Job"), Some("Node")])
-        .map(|kind| Owner { kind: kind.into(), name: "web".into(), ..Owner::default() });
+        .map(|kind| Owner { kind: kind.into(), name: "web".into(), has_history: rng.bool(), ..Owner::default() });
     evidence.subject.other_images.extend(one_in(rng, 4).then(|| "inside.test/a:1".to_owned()));
     let runtime = pick(rng, &["containerd://2.2.7", "containerd://2.1.4-k3s1", "cri-o://1.34.0", "docker://28.1.1"]);
     let hosting = Hosting::of_node(pick(rng, &["", "aws:///eu-west-1a/i-1", "gce://p/z/n"]), &Default::default());
@@ -200,6 +202,14 @@ fn answer(seed: u64, question: &Question) -> Option<Answer> {
         Question::NodePort(_) => {
             let service = NodePortService { name: rng.bool().then(|| "shop/r".to_owned()), has_endpoints: rng.bool() };
             return Some(Answer::NodePort(rng.bool().then_some(service)));
+        }
+        Question::PreviousRevision => {
+            let revision = Revision { number: 1, image: "r.test/team/app:0".to_owned(), still_runs: rng.bool() };
+            return Some(Answer::PreviousRevision(rng.bool().then_some(revision)));
+        }
+        Question::NodesWithImage => {
+            let others = Vec::from_iter(one_in(rng, 4).then(|| "node2".to_owned()));
+            return Some(Answer::NodesWithImage(ImageHolders { includes_failing_node: one_in(rng, 4), others }));
         }
         Question::UnlistedSecrets => {
             let secrets = Vec::from_iter(rng.bool().then(|| secret("spare", "r.test", GOOD_PASSWORD)));

@@ -192,7 +192,7 @@ fn rule_4_cloud_and_public_registries_keep_the_unrefined_cause() {
 #[test]
 fn rule_4_a_secret_that_we_cannot_read_is_not_blamed() {
     let snapshot = Snapshot::default();
-    let unread = PullSecret { name: "s".into(), contents: Contents::Unreadable("access to it is forbidden".into()) };
+    let unread = PullSecret::new("s", Contents::Unreadable("access to it is forbidden".into()));
     snapshot.check(
         &verdict(failing(APP, &unauthorized(), vec![unread]), |_, plan| private_registry(plan)),
         Unauthorized,

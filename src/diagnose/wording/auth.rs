@@ -5,8 +5,9 @@ use super::{cloud, commands, phrases};
 use crate::diagnose::finding::{AuthFinding, AuthRemark, Refusal, UnlistedSecret, WhyUnlisted};
 use crate::diagnose::pull::Pull;
 use crate::model::cloud::{AwsDenial, Cloud};
-use crate::model::credentials::{DecodeError, Login, PullSecret, Unused, key_matches, shown_key};
+use crate::model::credentials::{DecodeError, Login, PullSecret, Unused, key_matches, key_registry, shown_key};
 use crate::model::node_report::{ProviderOutcome, ProviderRun};
+use crate::model::other_names::is_slip_of_host;
 use crate::model::reference::Reference;
 use crate::model::report::advice;
 use crate::text;
@@ -95,8 +96,14 @@ pub fn describe(pull: &Pull, image: &Reference, why: &AuthFinding) -> Text {
         .fix(replace(login)),
         AuthFinding::NearKey { login, mismatch } => {
             let key = shown_key(&login.key);
-            Text::new(format!("The key '{key}' in {} doesn't match {name}: {mismatch}.", holder(login)))
-                .fix(commands::add_key(pull, image, login))
+            let text = Text::new(format!("The key '{key}' in {} doesn't match {name}: {mismatch}.", holder(login)));
+            // A command could hand the login to a stranger's host.
+            match key_registry(&login.key).filter(|meant| is_slip_of_host(host, meant)) {
+                Some(meant) => text.advise(format!(
+                    "If the image is at {meant}, correct its host. Only if {host} is right, add that key to the Secret."
+                )),
+                None => text.fix(commands::add_key(pull, image, login)),
+            }
         }
         AuthFinding::NoKey => no_key(pull, image),
         AuthFinding::PrivateOrMissing => Text::new(format!(

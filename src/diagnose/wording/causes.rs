@@ -1,6 +1,6 @@
 //! What is said of each cause when nothing more exact is known.
 
-use super::commands;
+use super::commands::{self, node};
 use super::phrases::missing_tag;
 use super::text::Text;
 use crate::diagnose::pull::Pull;
@@ -180,16 +180,18 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
             .advise("Wait. To shorten the next pull, use a closer mirror or a smaller image."),
         Cause::PullQueued => Text::new("The pull waits behind another on its node.")
             .advise("Wait. To let pulls run side by side, set serializeImagePulls: false in kubelet's configuration."),
-        Cause::NodeDiskFull => Text::new("The node ran out of disk space for the image.")
-            .advise("Free or add space in the runtime's data directory; crictl rmi --prune deletes unused images."),
+        Cause::NodeDiskFull => Text::new("The node ran out of disk space for the image.").fix(node::prune_images(
+            pull,
+            "Free or add space in the runtime's data directory, first by deleting unused images.",
+        )),
         Cause::LayerExtractionFailed => Text::new(
             "The image was downloaded, so the registry and credentials are fine, but the node could not \
                  unpack a layer.",
         )
-        .advise(
-            "On the node, look into the file and error in the runtime's message. If every node fails alike, \
-                 rebuild the image.",
-        ),
+        .fix(node::read_runtime_log(
+            pull,
+            "Look into the file and error in the runtime's log. If every node fails alike, rebuild the image.",
+        )),
         Cause::PullTimeout => Text::new("The pull was cancelled or ran out of time on the node.").advise(
             "Check the node's bandwidth to the registry; raise the runtime's pull timeout, or make the image \
                  smaller.",
@@ -204,10 +206,12 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
             .advise("Sign the image with a key that the policy trusts, or change the policy."),
         Cause::RuntimeConfigInvalid => Text::new("The runtime's configuration makes this pull fail.")
             .advise("Correct the setting that the runtime's message names, on the node."),
-        Cause::RuntimeError => Text::new("The container runtime failed on the node itself.").advise(
-            "Read the runtime's log on the node. If it persists, remove the image with crictl rmi and restart \
-                 the runtime.",
-        ),
+        Cause::RuntimeError => {
+            Text::new("The container runtime failed on the node itself.").fix(node::read_runtime_log(
+                pull,
+                "Read the runtime's log. If it persists, remove the image with crictl rmi and restart the runtime.",
+            ))
+        }
         Cause::Unknown if symptom.is_some_and(|symptom| !symptom.text.is_empty()) => {
             Text::new(format!("The pull of {full} fails, and the runtime's error doesn't say why."))
         }

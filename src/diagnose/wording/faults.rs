@@ -16,7 +16,7 @@ pub fn describe(pull: &Pull, image: &Reference, cause: Cause, found: &Reproducti
         FaultKind::Dns { no_such_host } => lookup(host, *no_such_host, general),
         FaultKind::Timeout if *step == Step::Tls => {
             Text::new(format!("{host} accepts the connection, and the TLS handshake never completes."))
-                .advise(format!("Look for a firewall that filters {host} by name, or for too large an MTU."))
+                .advise(format!("Look for a firewall that filters {host} by name."))
         }
         FaultKind::Timeout if found.registry_hangs() => {
             Text::new(format!("{host} accepts the connection and doesn't answer."))

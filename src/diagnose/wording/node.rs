@@ -1,5 +1,6 @@
 //! What is said of the node: its files, its mirrors, its clock and its agent.
 
+use super::commands;
 use super::phrases::{duration, position};
 use super::text::{Addition, Text, say};
 use crate::diagnose::finding::NodeRemark;
@@ -25,11 +26,11 @@ pub fn file(
     text
 }
 
-pub fn clock(seconds_ahead: i64) -> Text {
+pub fn clock(pull: &Pull, seconds_ahead: i64) -> Text {
     let offset = duration(seconds_ahead.unsigned_abs());
     let direction = if seconds_ahead < 0 { "behind" } else { "ahead" };
     Text::new(format!("The certificate is valid, but the node's clock is about {offset} {direction}."))
-        .advise("Set the node's clock, and repair its time synchronisation.")
+        .fix(commands::node::set_clock(pull))
 }
 
 pub fn remark(pull: &Pull, cause: Cause, remark: &NodeRemark) -> Addition {

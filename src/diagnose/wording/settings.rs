@@ -6,9 +6,10 @@ use crate::diagnose::replay::ReplayResult;
 use crate::diagnose::replays::Replays;
 use crate::model::cause::Cause;
 use crate::model::reference::split_host_port;
-use crate::model::report::{Fix, advice};
+use crate::model::report::Fix;
 use crate::model::runtime::{Kind, Runtime};
 use crate::model::verdict::Scope;
+use crate::text::shell_quote;
 
 const USUAL_ROOT: &str = "/etc/containerd/certs.d";
 
@@ -16,6 +17,13 @@ const USUAL_ROOT: &str = "/etc/containerd/certs.d";
 enum Need {
     Ca,
     Scheme(&'static str),
+}
+
+/// A change on a node.
+struct Setting {
+    /// Whole sentences, of which the first follows "On each node,".
+    words: String,
+    command: Option<String>,
 }
 
 /// More exact than the cause's own advice, which has to cover every runtime.
@@ -31,67 +39,126 @@ pub fn fix(pull: &Pull, replays: &Replays, finding: &Finding) -> Option<Fix> {
     let host = finding.endpoint.as_ref()?;
     let host_dir = replays.node.and_then(|node| node.replay.config.host_dir.as_deref());
     let save_under = |root: &str| match host_dir {
-        Some(directory) if *host == image.host => format!("save the CA's certificate as {directory}/ca.crt."),
-        _ => format!("save the CA's certificate as {root}/{host}/ca.crt."),
+        Some(directory) if *host == image.host => Setting::save_ca(directory),
+        _ => Setting::save_ca(&format!("{root}/{host}")),
     };
     let in_yaml = "in /etc/rancher/k3s/registries.yaml (rke2 in place of k3s on RKE2), then restart k3s or RKE2.";
     let setting = match (Runtime::parse(&node.runtime).kind, need) {
-        (Kind::Containerd, _) => replays.node.and_then(|node| for_containerd(&node, &image.host, host, need)),
-        (Kind::K3s, Need::Ca) => Some(format!("set configs.\"{host}\".tls.ca_file to the CA's certificate {in_yaml}")),
+        (Kind::Containerd, _) => match replays.node {
+            Some(node) => for_containerd(&node, &image.host, host, need)?,
+            None => without_agent(&image.host, host, need)?,
+        },
+        (Kind::K3s, Need::Ca) => {
+            Setting::by_hand(format!("set configs.\"{host}\".tls.ca_file to the CA's certificate {in_yaml}"))
+        }
         (Kind::K3s, Need::Scheme(scheme)) => {
-            Some(format!("list {scheme}://{host} under mirrors.\"{}\".endpoint {in_yaml}", image.host))
+            Setting::by_hand(format!("list {scheme}://{host} under mirrors.\"{}\".endpoint {in_yaml}", image.host))
         }
-        (Kind::CriO, Need::Ca) => Some(format!(
-            "{} On OpenShift, add it to additionalTrustedCA in the cluster's image settings.",
-            save_under("/etc/containers/certs.d")
-        )),
-        (Kind::CriO, Need::Scheme("http")) => Some(format!(
-            "set insecure = true for the location {host} in /etc/containers/registries.conf, then reload CRI-O."
-        )),
-        (Kind::Docker, Need::Ca) => Some(save_under("/etc/docker/certs.d")),
-        (Kind::Docker, Need::Scheme("http")) => {
-            Some(format!("add {host} to insecure-registries in /etc/docker/daemon.json, then reload Docker."))
+        (Kind::CriO, Need::Ca) => save_under("/etc/containers/certs.d")
+            .then("On OpenShift, add it to additionalTrustedCA in the cluster's image settings."),
+        (Kind::CriO, Need::Scheme("http")) => {
+            let file = format!("{}.conf", host.replace(':', "_"));
+            let lines = ["[[registry]]", &format!("location = \"{host}\""), "insecure = true"];
+            Setting {
+                words: format!("set insecure = true for the location {host} in registries.conf, then reload CRI-O."),
+                command: Some(create("/etc/containers/registries.conf.d", &file, &lines) + " && systemctl reload crio"),
+            }
         }
-        _ => None,
-    }?;
+        (Kind::Docker, Need::Ca) => save_under("/etc/docker/certs.d"),
+        (Kind::Docker, Need::Scheme("http")) => Setting::by_hand(format!(
+            "add {host} to insecure-registries in /etc/docker/daemon.json, then reload Docker."
+        )),
+        _ => return None,
+    };
     let nodes = if finding.scope == Scope::Node { format!("node {}", node.name) } else { "each node".to_owned() };
-    Some(advice(match need {
-        Need::Scheme("http") => format!("Serve {host} over TLS. Or, on {nodes}, {setting}"),
-        _ => format!("On {nodes}, {setting}"),
-    }))
+    let description = match need {
+        Need::Scheme("http") => format!("Serve {host} over TLS. Or, on {nodes}, {}", setting.words),
+        _ => format!("On {nodes}, {}", setting.words),
+    };
+    Some(Fix { description, command: setting.command, verified: false })
 }
 
-fn for_containerd(node: &ReplayResult, registry: &str, host: &str, need: Need) -> Option<String> {
+fn for_containerd(node: &ReplayResult, registry: &str, host: &str, need: Need) -> Option<Setting> {
     let (attempt, _) = node.faults().find(|(_, fault)| fault.host == host)?;
     let host_dir = node.replay.config.host_dir.as_deref();
     let directory = host_dir.map_or_else(|| format!("{USUAL_ROOT}/{registry}"), str::to_owned);
     let in_use = attempt.source.as_deref().and_then(|file| file.strip_suffix("/hosts.toml"));
     let change = match (need, in_use) {
-        (Need::Ca, None) => format!("save the CA's certificate as {directory}/ca.crt"),
+        (Need::Ca, None) => Setting::save_ca(&directory),
         // Beside a hosts.toml, a certificate counts only if it is named.
         (Need::Ca, Some(directory)) => {
             let (name, url) = (split_host_port(host).0, &attempt.endpoint);
-            format!(
+            Setting::by_hand(format!(
                 "save the CA's certificate as {directory}/{name}.crt, and set ca = \"{name}.crt\" for {url} in the \
-                 hosts.toml there"
-            )
+                 hosts.toml there."
+            ))
         }
         // The registry chose the URL of a token service or CDN.
         (Need::Scheme(_), _) if attempt.host() != host => return None,
-        // containerd 1.6 ignores a file without a [host] table.
-        (Need::Scheme(scheme), None) => {
-            format!("create {directory}/hosts.toml with the two lines `server = \"{scheme}://{host}\"` and `[host]`")
-        }
+        (Need::Scheme(scheme), None) => Setting::create_hosts_toml(&directory, scheme, host),
         (Need::Scheme(scheme), Some(directory)) => {
             let setting = if attempt.mirror { "the mirror's URL" } else { "server" };
-            format!("set {setting} to \"{scheme}://{host}\" in {directory}/hosts.toml")
+            Setting::by_hand(format!("set {setting} to \"{scheme}://{host}\" in {directory}/hosts.toml."))
         }
     };
     Some(match host_dir {
-        Some(_) => format!("{change}. containerd needs no restart."),
-        None => format!(
-            "{change}. Then set config_path = \"{USUAL_ROOT}\" in containerd's config.toml, in place of any mirrors \
-             and tls tables, and restart it."
-        ),
+        Some(_) => change.then("containerd needs no restart."),
+        None => change.then(&format!(
+            "Then set config_path = \"{USUAL_ROOT}\" in containerd's config.toml, in place of any mirrors and tls \
+             tables, and restart it."
+        )),
     })
+}
+
+/// What suits a node with the usual files. Only an agent sees whether it has those.
+fn without_agent(registry: &str, host: &str, need: Need) -> Option<Setting> {
+    let directory = format!("{USUAL_ROOT}/{registry}");
+    let change = match need {
+        Need::Ca => Setting::save_ca(&directory),
+        Need::Scheme(scheme) if host == registry => Setting::create_hosts_toml(&directory, scheme, host),
+        Need::Scheme(_) => return None,
+    };
+    Some(change.then(&format!(
+        "This assumes that containerd's config.toml has config_path = \"{USUAL_ROOT}\", and that the registry has no \
+         hosts.toml yet."
+    )))
+}
+
+impl Setting {
+    fn by_hand(words: String) -> Self {
+        Setting { words, command: None }
+    }
+
+    fn save_ca(directory: &str) -> Self {
+        let file = format!("{directory}/ca.crt");
+        Setting {
+            words: format!("save the CA's certificate as {file}. The command copies it from CA_FILE."),
+            command: Some(format!(r#"install -D -m 644 "${{CA_FILE:?}}" {}"#, shell_quote(&file))),
+        }
+    }
+
+    /// containerd 1.6 ignores a file without a `[host]` table.
+    fn create_hosts_toml(directory: &str, scheme: &str, host: &str) -> Self {
+        let server = format!("server = \"{scheme}://{host}\"");
+        Setting {
+            words: format!("create {directory}/hosts.toml with the two lines `{server}` and `[host]`."),
+            command: Some(create(directory, "hosts.toml", &[&server, "[host]"])),
+        }
+    }
+
+    fn then(self, sentence: &str) -> Self {
+        Setting { words: format!("{} {sentence}", self.words), ..self }
+    }
+}
+
+/// A command that writes a new file, and fails if there is one.
+fn create(directory: &str, name: &str, lines: &[&str]) -> String {
+    let lines: Vec<_> = lines.iter().map(|line| shell_quote(line)).collect();
+    let file = format!("{directory}/{name}");
+    format!(
+        "mkdir -p {} && (set -C; printf '%s\\n' {} >{})",
+        shell_quote(directory),
+        lines.join(" "),
+        shell_quote(&file)
+    )
 }

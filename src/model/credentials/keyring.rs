@@ -61,6 +61,12 @@ pub fn near_miss(written: &str, image: &Reference) -> Option<String> {
     Some(reason)
 }
 
+/// The `host[:port]` that a key is for.
+pub fn key_registry(written: &str) -> Option<String> {
+    let Key { host, port, .. } = Key::parse(written)?;
+    Some(if port.is_empty() { host.to_owned() } else { format!("{host}:{port}") })
+}
+
 /// A Secret's key, less any login or query that it holds.
 pub fn shown_key(written: &str) -> String {
     let without_query = written.split(['?', '#']).next().unwrap_or_default();

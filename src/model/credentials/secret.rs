@@ -3,6 +3,7 @@
 use super::docker_config::{self, DecodeError};
 use super::login::Login;
 use super::source::Source;
+use crate::model::owner::Manager;
 
 const CONFIG_JSON: (&str, &str) = ("kubernetes.io/dockerconfigjson", ".dockerconfigjson");
 const LEGACY: (&str, &str) = ("kubernetes.io/dockercfg", ".dockercfg");
@@ -12,6 +13,7 @@ const MAX_ENTRIES: usize = 256;
 pub struct PullSecret {
     pub name: String,
     pub contents: Contents,
+    pub manager: Option<Manager>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,9 +53,18 @@ pub enum Unused {
 }
 
 impl PullSecret {
+    pub fn new(name: &str, contents: Contents) -> Self {
+        PullSecret { name: name.to_owned(), contents, manager: None }
+    }
+
     /// `data` gives the Secret's value under a key.
     pub fn decode<'a>(name: &str, secret_type: &str, data: impl Fn(&str) -> Option<&'a [u8]>) -> Self {
-        PullSecret { name: name.to_owned(), contents: contents(name, secret_type, data) }
+        PullSecret::new(name, contents(name, secret_type, data))
+    }
+
+    /// Whether it doesn't exist, and its name is a slip of the other.
+    pub fn is_misspelling_of(&self, name: &str) -> bool {
+        self.contents == Contents::NotFound && strsim::osa_distance(&self.name, name) <= (name.len() / 3).min(3)
     }
 
     /// How many bytes [`PullSecret::decode`] may read of this data.

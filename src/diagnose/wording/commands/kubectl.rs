@@ -121,9 +121,22 @@ pub fn patch_spec(pull: &Pull, mut spec: Value) -> Option<Command> {
 }
 
 /// The pod's present Secrets are listed too: they may be its ServiceAccount's, which any list of its own would hide.
-pub fn list_secret(pull: &Pull, name: &str) -> Option<Command> {
+pub fn list_secret(pull: &Pull, name: &str, in_place_of: Option<&str>) -> Option<Command> {
+    let entry = |listed: &str| {
+        if Some(listed) == in_place_of { json!({"$patch": "delete", "name": listed}) } else { json!({"name": listed}) }
+    };
     let names = pull.secrets().iter().map(|secret| secret.name.as_str()).chain([name]);
-    patch_spec(pull, json!({"imagePullSecrets": names.map(|name| json!({"name": name})).collect::<Vec<_>>()}))
+    patch_spec(pull, json!({"imagePullSecrets": names.map(entry).collect::<Vec<_>>()}))
+}
+
+pub fn undo_rollout(pull: &Pull, revision: u64) -> Option<Command> {
+    let undo = |owner| Some(format!("{} rollout undo {} --to-revision={revision}", kubectl(pull)?, resource(owner)));
+    match target(pull) {
+        Target::Rolling(owner) => Some(Command { text: undo(owner)?, deletes: Deletes::Nothing }),
+        // A StatefulSet waits for its stuck pod before it takes any other step.
+        Target::Template(owner) => Some(delete_pod(pull)?.after(&undo(owner)?)),
+        Target::Owned | Target::Bare | Target::Static => None,
+    }
 }
 
 pub fn recreate_pods(pull: &Pull) -> Option<Command> {

@@ -1,12 +1,13 @@
 //! Fixes that create or change a Secret.
 
 use super::kubectl::{self, kubectl};
+use super::manager;
 use super::workload::spec_fix;
 use crate::diagnose::pull::Pull;
 use crate::diagnose::wording::phrases;
 use crate::model::credentials::{Contents, Flaw, Login, Source, shown_key};
 use crate::model::reference::Reference;
-use crate::model::report::Fix;
+use crate::model::report::{Fix, advice};
 use crate::text::shell_quote;
 
 const LOGIN_FLAGS: &str = r#"--docker-username="${REGISTRY_USER:?}" --docker-password="${REGISTRY_PASSWORD:?}""#;
@@ -20,6 +21,20 @@ fn create_command(pull: &Pull, image: &Reference, name: &str) -> Option<String> 
 fn secret_fix(description: String, command: Option<String>, about_command: &str) -> Fix {
     let description = if command.is_some() { format!("{description} {about_command}.") } else { description };
     Fix { description, command, verified: false }
+}
+
+/// A change to a Secret that exists. `about_command` is a sentence without its full stop, or empty.
+fn change(pull: &Pull, source: &Source, description: String, command: Option<String>, about_command: &str) -> Fix {
+    let secret = pull.secrets().iter().find(|secret| secret.source() == *source);
+    match secret.and_then(|secret| secret.manager.as_ref()) {
+        Some(manager) => advice(format!("{description} {}", manager::where_to_change(manager, "the Secret"))),
+        None if about_command.is_empty() => Fix { description, command, verified: false },
+        None => secret_fix(description, command, about_command),
+    }
+}
+
+fn named(name: &str) -> Source {
+    Source::Secret(name.to_owned())
 }
 
 pub fn create_secret(pull: &Pull, image: &Reference, name: &str) -> Fix {
@@ -41,7 +56,12 @@ pub fn create_and_list_secret(pull: &Pull, image: &Reference) -> Fix {
     }
     let name = unused_name(pull);
     let mut description = format!("Create a pull Secret for {}, and add it to imagePullSecrets.", image.host);
-    let create_and_list = create_command(pull, image, &name).zip(kubectl::list_secret(pull, &name));
+    if pull.evidence.subject.owner.as_ref().is_some_and(|owner| owner.manager.is_some()) {
+        let create = create_secret(pull, image, &name);
+        let list = spec_fix(pull, "Then add it to imagePullSecrets.".to_owned(), None, false);
+        return Fix { description: format!("{} {}", create.description, list.description), ..create };
+    }
+    let create_and_list = create_command(pull, image, &name).zip(kubectl::list_secret(pull, &name, None));
     let command = create_and_list.map(|(create, list)| list.after(&create));
     if command.is_some() {
         description = format!("{description} {FROM_ENVIRONMENT}.");
@@ -65,7 +85,13 @@ pub fn recreate_secret(pull: &Pull, image: &Reference, name: &str) -> Fix {
         command.map(|(create, kubectl)| format!("{create} --dry-run=client -o json | {kubectl} replace --force -f -"));
     let description =
         format!("Recreate Secret {name} as a kubernetes.io/dockerconfigjson with a login for {}.", image.host);
-    secret_fix(description, command, &format!("{FROM_ENVIRONMENT}, and deletes all that the Secret holds now"))
+    change(
+        pull,
+        &named(name),
+        description,
+        command,
+        &format!("{FROM_ENVIRONMENT}, and deletes all that the Secret holds now"),
+    )
 }
 
 pub fn retype_secret(pull: &Pull, name: &str) -> Fix {
@@ -77,7 +103,9 @@ pub fn retype_secret(pull: &Pull, name: &str) -> Fix {
         )
     });
     let description = format!("Set the type of Secret {name} to kubernetes.io/dockerconfigjson.");
-    secret_fix(
+    change(
+        pull,
+        &named(name),
         description,
         command,
         "A type can't be edited, so the command deletes the Secret and creates it with the same data",
@@ -107,15 +135,15 @@ fn edit_entry(pull: &Pull, source: &Source, key: &str, arguments: &str, edit: &s
 }
 
 pub fn rewrap_secret(pull: &Pull, name: &str, lacks_wrapper: bool) -> Fix {
-    let (change, edit) = if lacks_wrapper { ("under", "{auths: .}") } else { ("out of", ".auths") };
-    let description = format!("In Secret {name}, move the entries {change} the key auths.");
-    Fix { description, command: edit_config(pull, name, "", edit), verified: false }
+    let (place, edit) = if lacks_wrapper { ("under", "{auths: .}") } else { ("out of", ".auths") };
+    let description = format!("In Secret {name}, move the entries {place} the key auths.");
+    change(pull, &named(name), description, edit_config(pull, name, "", edit), "")
 }
 
 pub fn remove_entry(pull: &Pull, source: &Source, key: &str) -> Fix {
     let description = format!("Repair or remove entry {} of {}.", shown_key(key), phrases::source(source));
     let command = edit_entry(pull, source, key, "", "del(.[$key])");
-    secret_fix(description, command, "The command deletes that entry, which is for another registry")
+    change(pull, source, description, command, "The command deletes that entry, which is for another registry")
 }
 
 pub fn replace_entry(pull: &Pull, image: &Reference, source: &Source, key: &str) -> Fix {
@@ -124,7 +152,9 @@ pub fn replace_entry(pull: &Pull, image: &Reference, source: &Source, key: &str)
     }
     let arguments = r#" --arg login "${REGISTRY_USER:?}:${REGISTRY_PASSWORD:?}""#;
     let command = edit_entry(pull, source, key, arguments, ".[$key] = {auth: ($login | @base64)}");
-    secret_fix(
+    change(
+        pull,
+        source,
         format!("Put a working login for {} in {}.", image.host, phrases::source(source)),
         command,
         FROM_ENVIRONMENT,
@@ -138,13 +168,14 @@ pub fn repair_login(pull: &Pull, login: &Login, flaw: Flaw, verified: bool) -> F
         let split = format!(r#"if (.auth // "") == "" then . else ({decode} | {fields}) end"#);
         format!(r#".[$key] |= ({split} | .password |= ({change}sub("\\s+$"; "")))"#)
     };
-    let (change, edit) = match flaw {
+    let (what, edit) = match flaw {
         Flaw::AuthOverrides => ("Remove the auth field", ".[$key] |= del(.auth)".to_owned()),
         Flaw::EncodedPassword => ("Decode the password", change_password("@base64d | ")),
         _ => ("Remove the white space after the password", change_password("")),
     };
-    let description = format!("{change} in entry {} of {}.", shown_key(&login.key), phrases::source(&login.source));
-    Fix { description, command: edit_entry(pull, &login.source, &login.key, "", &edit), verified }
+    let description = format!("{what} in entry {} of {}.", shown_key(&login.key), phrases::source(&login.source));
+    let command = edit_entry(pull, &login.source, &login.key, "", &edit);
+    Fix { verified, ..change(pull, &login.source, description, command, "") }
 }
 
 pub fn add_key(pull: &Pull, image: &Reference, login: &Login) -> Fix {
@@ -153,15 +184,7 @@ pub fn add_key(pull: &Pull, image: &Reference, login: &Login) -> Fix {
         "In {}, add the key {new} with the login of '{old}', if that login is meant for it.",
         phrases::source(&login.source)
     );
-    Fix {
-        description,
-        command: edit_entry(
-            pull,
-            &login.source,
-            &login.key,
-            &format!(" --arg new {}", shell_quote(new)),
-            ".[$new] = .[$key]",
-        ),
-        verified: false,
-    }
+    let arguments = format!(" --arg new {}", shell_quote(new));
+    let command = edit_entry(pull, &login.source, &login.key, &arguments, ".[$new] = .[$key]");
+    change(pull, &login.source, description, command, "")
 }

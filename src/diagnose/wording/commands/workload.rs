@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use super::kubectl::{self, Command, Deletes, Target, target};
-use crate::diagnose::pull::Pull;
+use super::manager;
+use crate::diagnose::pull::{Admission, Pull};
 use crate::model::evidence::{Owner, Use};
+use crate::model::owner::Revision;
+use crate::model::reference::Reference;
 use crate::model::report::{Fix, advice};
 use crate::text;
 
@@ -23,20 +26,46 @@ fn fix(description: String, command: Option<Command>, verified: bool) -> Fix {
 /// A change to the pod's spec, which names the place where it will last.
 pub fn spec_fix(pull: &Pull, mut description: String, command: Option<Command>, verified: bool) -> Fix {
     if let Some(Owner { kind, name, manager, .. }) = &pull.evidence.subject.owner {
-        description += &match (manager, target(pull)) {
-            (Some(manager), _) => {
-                format!(" Make the change in {manager}, which manages {kind} {name} and would undo it.")
-            }
-            (None, Target::Static) => format!(" This is a static pod: edit its manifest on node {name}."),
-            (None, Target::Owned) if kind == "Job" => format!(" Correct the manifest of Job {name} too."),
-            (None, Target::Owned) => format!(" Make the change in {kind} {name}, or its next pod will fail again."),
-            (None, Target::Rolling(_) | Target::Template(_) | Target::Bare) => String::new(),
+        if let Some(manager) = manager {
+            let place = manager::where_to_change(manager, &format!("{kind} {name}"));
+            return fix(format!("{description} {place}"), None, verified);
+        }
+        description += &match target(pull) {
+            Target::Static => format!(" This is a static pod: edit its manifest on node {name}."),
+            Target::Owned if kind == "Job" => format!(" Correct the manifest of Job {name} too."),
+            Target::Owned => format!(" Make the change in {kind} {name}, or its next pod will fail again."),
+            Target::Rolling(_) | Target::Template(_) | Target::Bare => String::new(),
         };
     }
     fix(description, command, verified)
 }
 
+/// `image` is what the node should pull. Where admission changes the pod's, the template takes another name.
 pub fn set_image(pull: &Pull, image: &str, verified: bool) -> Fix {
+    let through_admission = |what: &str| {
+        fix(
+            format!("Have the admission webhook {what} the image {image}. A change to the template wouldn't last."),
+            None,
+            verified,
+        )
+    };
+    match pull.admission() {
+        Admission::Unchanged => set_written_image(pull, image, verified),
+        Admission::Injected(container) => through_admission(&format!("give container {container}")),
+        Admission::Rewritten(written) => match with_same_version(pull, &written, image) {
+            Some(for_template) => set_written_image(pull, &for_template, verified),
+            None => through_admission("produce"),
+        },
+    }
+}
+
+/// The template's name with the tag and digest of `image`, if that differs from the pod's in nothing else.
+fn with_same_version(pull: &Pull, written: &Reference, image: &str) -> Option<String> {
+    let version = image.strip_prefix(&pull.image.as_ref()?.written_name)?;
+    version.starts_with([':', '@']).then(|| format!("{}{version}", written.written_name))
+}
+
+fn set_written_image(pull: &Pull, image: &str, verified: bool) -> Fix {
     let uses = &pull.evidence.subject.uses;
     let containers: Vec<&str> = uses
         .iter()
@@ -63,7 +92,33 @@ pub fn set_image(pull: &Pull, image: &str, verified: bool) -> Fix {
 }
 
 pub fn list_secret(pull: &Pull, name: &str, verified: bool) -> Fix {
-    spec_fix(pull, format!("Add {name} to the pod's imagePullSecrets."), kubectl::list_secret(pull, name), verified)
+    let misspelt = pull.secrets().iter().find(|listed| listed.is_misspelling_of(name)).map(|listed| &*listed.name);
+    let description = match misspelt {
+        Some(misspelt) => format!("In the pod's imagePullSecrets, replace {misspelt} with {name}."),
+        None => format!("Add {name} to the pod's imagePullSecrets."),
+    };
+    spec_fix(pull, description, kubectl::list_secret(pull, name, misspelt), verified)
+}
+
+pub fn use_cached_image(pull: &Pull) -> Fix {
+    let description = "If the node's copy is the right one, set imagePullPolicy to IfNotPresent.";
+    // A patch must name the list that a container is in, and which that is isn't kept.
+    spec_fix(pull, description.to_owned(), None, false)
+}
+
+pub fn roll_back(pull: &Pull, revision: &Revision, verified: bool) -> Fix {
+    let description = format!("To get running again, go back to {}.", revision.image);
+    match pull.evidence.subject.owner.as_ref().and_then(|owner| owner.manager.as_ref()) {
+        Some(manager) => {
+            let (how, command) = manager::roll_back(pull, manager);
+            Fix { description: format!("{description} {how}"), command, verified }
+        }
+        None => {
+            let description =
+                format!("{description} That restores the whole template of revision {}.", revision.number);
+            fix(description, kubectl::undo_rollout(pull, revision.number), verified)
+        }
+    }
 }
 
 /// Takes away the Secrets that match an image which was seen to need none.

@@ -1,0 +1,51 @@
+//! What lies behind the step that failed.
+
+use super::auth::AuthFinding;
+use crate::model::credentials::Login;
+use crate::model::evidence::Position;
+use crate::model::other_names::Change;
+use crate::model::owner::Revision;
+use crate::model::reference::Reference;
+use crate::model::symptom::Hint;
+
+#[derive(Clone)]
+pub enum Root<'a> {
+    /// `verified` is false only where nothing could be tried.
+    OtherName {
+        other: Box<Reference>,
+        change: Change,
+        verified: bool,
+    },
+    /// The host in this login's key is near the image's, and doesn't exist.
+    KeyMisspelt(&'a Reference, &'a Login),
+    ServiceName(&'a Reference),
+    Intercepted(Interception<'a>),
+    MissingIntermediate,
+    /// Admission changed the image from `written`, which `works` if a replay of it passed.
+    Rewritten {
+        written: Box<Reference>,
+        works: bool,
+    },
+    Injected {
+        container: &'a str,
+    },
+    OnOtherNodes(&'a Reference, &'a [String]),
+    /// The pull policy is `Always`.
+    OnThisNode,
+    OpenShiftLogin(&'a Reference),
+    /// Why the pod's Secrets give no login, which would have had a higher limit.
+    AnonymousByMistake(&'a Reference, AuthFinding<'a>),
+    Hint(Hint),
+    WayBack {
+        revision: &'a Revision,
+        verified: bool,
+    },
+}
+
+/// What shows that something on the way signs in the registry's place.
+#[derive(Clone, Copy)]
+pub enum Interception<'a> {
+    IssuerInspectsTraffic,
+    OtherCertificateFrom(&'a Position),
+    PublicRegistry,
+}

@@ -1,0 +1,81 @@
+//! Looks behind the step that failed, for the reason that somebody can do something about.
+
+mod certificates;
+mod names;
+mod workload;
+
+use super::secrets;
+use crate::diagnose::finding::{AuthFinding, Finding, Reason, Root};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replay::ReplayResult;
+use crate::diagnose::replays::Replays;
+use crate::model::cause::{Cause, FixIn};
+use crate::model::credentials::Login;
+use crate::model::evidence::Purpose;
+use crate::model::reference::{Reference, split_host_port};
+use crate::model::registries;
+use crate::model::replay::{Depth, FaultKind, Step};
+use crate::model::symptom::{Hint, Symptom};
+use crate::model::verdict::Scope;
+
+pub fn add<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+    if let Some(hint) = hint(pull, finding) {
+        finding.detail(Root::Hint(hint));
+    }
+    certificates::explain(pull, replays, finding);
+    let Some(image) = &pull.image else { return workload::offer_way_back(pull, replays, finding) };
+    if finding.cause == Cause::DnsFailure && image.has_service_host() && is_at_own_registry(image, finding) {
+        finding.detail(Root::ServiceName(image));
+        if finding.scope != Scope::Node && !registries::is_openshifts(&image.host) {
+            finding.fix_in = FixIn::Workload;
+        }
+    }
+    on_login(pull, image, finding);
+    // Nothing else needs trying for a pull that has begun to work.
+    if finding.reproduced_from.is_none()
+        && replays.best().is_some_and(|best| best.replay.passes() && best.depth > Depth::Connect)
+    {
+        return;
+    }
+    names::try_others(pull, image, replays, finding);
+    workload::explain_admission(pull, replays, finding);
+    workload::look_on_nodes(pull, image, finding);
+    workload::offer_way_back(pull, replays, finding);
+}
+
+fn hint(pull: &Pull, finding: &Finding) -> Option<Hint> {
+    match &finding.reason {
+        Reason::Fault(_, found) if found.fault.kind == FaultKind::Timeout && found.fault.step == Step::Tls => {
+            Some(Hint::HandshakeHangs)
+        }
+        _ => pull.error.filter(|error| error.cause == finding.cause).and_then(Symptom::hint),
+    }
+}
+
+fn on_login<'a>(pull: &'a Pull, image: &'a Reference, finding: &mut Finding<'a>) {
+    let is_explained = finding.unlisted_secret().is_some()
+        || matches!(finding.reason, Reason::Auth(_, AuthFinding::SecretNotFilledYet(_)));
+    if registries::is_openshifts(&image.host) && finding.cause.is_refusal() && !is_explained {
+        finding.detail(Root::OpenShiftLogin(image));
+    }
+    if finding.cause == Cause::RateLimited
+        && !pull.logins.iter().any(Login::is_usable)
+        && pull.unread_secret().is_none()
+        && secrets::may_be_meant_for(pull, image)
+        && let Some((_, why)) = secrets::why_none_was_sent(pull, image)
+    {
+        finding.detail(Root::AnonymousByMistake(image, why));
+    }
+}
+
+fn is_at_own_registry(image: &Reference, finding: &Finding) -> bool {
+    let name = |host| split_host_port(host).0;
+    finding.endpoint.as_deref().is_none_or(|host| name(host) == name(image.api_host()))
+}
+
+/// A replay of another image from where the failure was replayed, with the logins that kubelet would send for it.
+fn try_image<'a>(pull: &'a Pull, replays: &Replays<'a>, other: &Reference) -> Option<ReplayResult<'a>> {
+    let logins = pull.evidence.credentials.as_ref().map(|credentials| credentials.logins(other)).unwrap_or_default();
+    let from = replays.best()?;
+    from.again(pull, Purpose::TryFix, pull.plan(other, &logins, from.depth.max(Depth::Manifest)))
+}

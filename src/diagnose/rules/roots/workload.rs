@@ -1,0 +1,79 @@
+//! What the cluster knows beyond the pod: its template, its earlier revisions, and the nodes' images.
+
+use super::try_image;
+use crate::diagnose::finding::{Finding, Root};
+use crate::diagnose::pull::{Admission, Pull};
+use crate::diagnose::replays::Replays;
+use crate::model::cause::{Category, Cause};
+use crate::model::evidence::{Answer, Question, Use};
+use crate::model::reference::Reference;
+use crate::model::verdict::Scope;
+
+pub fn explain_admission<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+    let root = match pull.admission() {
+        Admission::Unchanged => return,
+        Admission::Injected(container) => Root::Injected { container },
+        Admission::Rewritten(written) => {
+            let is_worth_trying = !finding.has_verified_fix() && finding.cause.category() != Category::Node;
+            let works =
+                is_worth_trying && try_image(pull, replays, &written).is_some_and(|tried| tried.replay.passes());
+            Root::Rewritten { written: written.into(), works }
+        }
+    };
+    if finding.cause.category() == Category::Node { finding.note(root) } else { finding.detail(root) }
+}
+
+pub fn look_on_nodes<'a>(pull: &'a Pull, image: &'a Reference, finding: &mut Finding<'a>) {
+    let cause = finding.cause;
+    let may_be_nowhere_else =
+        cause.is_not_found() || matches!(cause, Cause::ImageNeverPull | Cause::NotFoundOrUnauthorized);
+    let is_outage = matches!(cause.category(), Category::Network | Category::Registry);
+    let subject = &pull.evidence.subject;
+    // A pruned digest is worth having back, even if its tag has another.
+    let is_settled = finding.has_verified_fix() && cause != Cause::DigestNotFound;
+    let has_no_registry = cause == Cause::DnsFailure || (image.is_loopback() && is_outage);
+    let is_worth_asking = may_be_nowhere_else || has_no_registry || (is_outage && subject.always_pulls);
+    if pull.is_prediction() || pull.evidence.node.is_none() || pull.is_sandbox() || is_settled || !is_worth_asking {
+        return;
+    }
+    let Some(Answer::NodesWithImage(holders)) = pull.answer(Question::NodesWithImage) else { return };
+    let root = if holders.includes_failing_node && subject.always_pulls {
+        Root::OnThisNode
+    } else if !holders.others.is_empty() && (may_be_nowhere_else || has_no_registry) {
+        Root::OnOtherNodes(image, &holders.others)
+    } else {
+        return;
+    };
+    // Where a pull works for other nodes, it is no wonder that they have the image.
+    if finding.scope == Scope::Node && cause != Cause::ImageNeverPull && matches!(root, Root::OnOtherNodes(..)) {
+        return;
+    }
+    if may_be_nowhere_else && !finding.has_verified_fix() { finding.detail(root) } else { finding.note(root) }
+}
+
+pub fn offer_way_back<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+    let subject = &pull.evidence.subject;
+    let has_history = subject.owner.as_ref().is_some_and(|owner| owner.has_history);
+    let is_in_template =
+        matches!(subject.uses.first(), Some(Use::Container(_))) && matches!(pull.admission(), Admission::Unchanged);
+    if pull.is_prediction() || !has_history || !is_in_template || finding.cause.category() == Category::Node {
+        return;
+    }
+    let Some(Answer::PreviousRevision(Some(revision))) = pull.answer(Question::PreviousRevision) else { return };
+    let Ok(previous) = Reference::parse(&revision.image) else { return };
+    let is_same_host = pull.image.as_ref().is_some_and(|image| image.host == previous.host);
+    let fails_for_whole_host =
+        matches!(finding.cause.category(), Category::Network | Category::Tls | Category::Registry);
+    // A pod of an older revision may be the one that fails.
+    if subject.image.as_ref() == Some(&revision.image) || (is_same_host && fails_for_whole_host && !revision.still_runs)
+    {
+        return;
+    }
+    let is_worth_trying = !(is_same_host && fails_for_whole_host);
+    let tried = if is_worth_trying { try_image(pull, replays, &previous) } else { None };
+    let verified = tried.is_some_and(|tried| tried.replay.passes());
+    if verified || revision.still_runs || (replays.best().is_none() && finding.cause.category() == Category::Reference)
+    {
+        finding.note(Root::WayBack { revision, verified });
+    }
+}

@@ -1,0 +1,52 @@
+//! What is said where an error's words point to a known reason.
+
+use super::commands::node;
+use super::text::{Addition, say};
+use crate::diagnose::finding::Finding;
+use crate::diagnose::pull::Pull;
+use crate::model::report::advice;
+use crate::model::symptom::Hint;
+use crate::model::verdict::Scope;
+
+pub fn describe(pull: &Pull, finding: &Finding, hint: Hint) -> Addition {
+    let host = finding.endpoint.as_deref();
+    match hint {
+        Hint::BusyMount => say(
+            "Another process holds the runtime's temporary mount open. That is usually a security scanner or a \
+             monitoring agent that watches the node's files.",
+        )
+        .only_fix(node::find_mount_holders(pull)),
+        Hint::OwnerOutOfRange => say("A file in the image has an owner outside the IDs that this node's user namespace maps.")
+            .only_fixes(vec![
+                advice("Rebuild the image so that no file has a user or group ID above 65535."),
+                advice("Or widen the range in /etc/subuid and /etc/subgid of the machine that hosts the node."),
+            ]),
+        Hint::NestedOverlay => say("The runtime's directory is probably on a file system that can't hold overlay layers, as in a container or on ZFS.")
+            .first_fix(advice("Put the runtime's directory on ext4 or xfs, or use the native or fuse-overlayfs snapshotter.")),
+        Hint::NoExtendedAttributes => say("A file in the image has an extended attribute that the node's file system won't take.")
+            .only_fixes(vec![
+                advice("Rebuild the image without that attribute; macOS and SELinux add theirs when files are copied."),
+                advice("Or put the runtime's directory on ext4 or xfs."),
+            ]),
+        Hint::FailingDisk => say("The node's disk or file system is failing.").only_fix(node::read_disk_errors(pull)),
+        Hint::TooManyLayers => say("The image has more layers than the node can mount, which is about 125.")
+            .only_fix(advice("Rebuild the image with fewer layers. Building each version on the last one piles them up.")),
+        Hint::DamagedStore => say("The runtime's records name content that is no longer on its disk, as after a crash or a clean-up by hand.")
+            .first_fix(node::prune_images(pull, "Remove the unused images, so that their layers are fetched anew. If the error stays, replace the node.")),
+        Hint::NoIpv6Route => say("The error is about an IPv6 address, for which the node has no route. Its IPv4 addresses fail too, or DNS gives none.")
+            .first_fix(advice("Check that the node can reach the host over IPv4, or give the node an IPv6 route.")),
+        Hint::StubResolver => say("That server is on the node itself: its local resolver, or the default where /etc/resolv.conf names none.")
+            .only_fix(node::show_resolver(pull)),
+        Hint::IngressDefaultCertificate => say("That is an ingress controller's default certificate, which it shows for a host that it has none for.")
+            .only_fix(advice("Add the host to spec.tls of the registry's Ingress, and check that the Secret named there exists.")),
+        Hint::HandshakeHangs => {
+            let how_likely = if finding.scope == Scope::Node { "probably drops" } else { "may drop" };
+            say(format!("The handshake is the first step with large packets, so the path {how_likely} those that exceed its MTU."))
+                .first_fixes(host.map(|host| node::check_mtu(pull, host)).into_iter().collect())
+        }
+        Hint::EcrLayerBucket => say("ECR serves its layers from that S3 bucket.").first_fix(advice(
+            "Give the node's subnet an S3 gateway endpoint, whose policy allows s3:GetObject on prod-REGION-starport-layer-bucket.",
+        )),
+        Hint::DockerHubCdn => say("Docker Hub serves its layers from that host, so allowing docker.io is not enough."),
+    }
+}

@@ -1,0 +1,187 @@
+//! What is said of the reason behind a failed step.
+
+use super::commands::{self, node};
+use super::text::{Addition, say};
+use super::{auth, hints, phrases};
+use crate::diagnose::finding::{Finding, Interception, Root};
+use crate::diagnose::pull::Pull;
+use crate::model::cause::{Category, Cause};
+use crate::model::evidence::Position;
+use crate::model::other_names::Change;
+use crate::model::reference::{Reference, split_host_port};
+use crate::model::registries;
+use crate::model::report::{Fix, advice};
+use crate::text::{self, shell_quote};
+
+pub fn describe(pull: &Pull, finding: &Finding, root: &Root) -> Addition {
+    let host = finding.endpoint.as_deref().unwrap_or("the registry");
+    match root {
+        Root::OtherName { other, change, verified } => other_name(pull, other, *change, *verified),
+        Root::KeyMisspelt(image, login) => say("The key's host doesn't exist, so the key is what is misspelt.")
+            .only_fix(commands::add_key(pull, image, login)),
+        Root::ServiceName(image) => service_name(image),
+        Root::Intercepted(sign) => intercepted(host, *sign, finding),
+        Root::MissingIntermediate => say(
+            "That is a public CA, so the server probably leaves out its intermediate certificate. Browsers hide that.",
+        )
+        .first_fix(advice(format!("Give {host} the full chain: its own certificate, then the intermediates."))),
+        Root::Rewritten { written, works } => rewritten(pull, finding, written, *works),
+        Root::Injected { container } => {
+            say(format!("Container {container} isn't in the workload's template: an admission webhook adds it."))
+                .last_fixes(vec![list_webhooks("The image is set in that webhook's configuration.")])
+        }
+        Root::OnOtherNodes(image, nodes) => on_other_nodes(pull, finding.cause, image, nodes),
+        Root::OnThisNode => say(format!(
+            "The image is on {}, but imagePullPolicy Always, the default for latest, makes kubelet ask the registry.",
+            phrases::node(pull)
+        ))
+        .first_fix(commands::use_cached_image(pull)),
+        Root::OpenShiftLogin(image) => openshift_login(pull, image),
+        Root::AnonymousByMistake(image, why) => {
+            say("The pod lists a pull Secret, but gets no login from it, so the limit for anonymous pulls applies.")
+                .first_fixes(auth::describe(pull, image, why).fixes)
+        }
+        Root::Hint(hint) => hints::describe(pull, finding, *hint),
+        Root::WayBack { revision, verified } => {
+            let state = if revision.still_runs { ", and its pods still run" } else { "" };
+            say(format!("Revision {} had the image {}{state}.", revision.number, revision.image))
+                .last_fixes(vec![commands::roll_back(pull, revision, *verified)])
+        }
+    }
+}
+
+fn other_name(pull: &Pull, other: &Reference, change: Change, verified: bool) -> Addition {
+    let name = String::from(other.clone());
+    let sentence = match (change, verified) {
+        (Change::HostSpelling, true) => format!("The host is probably misspelt: {} has this image.", other.host),
+        (Change::HostSpelling, false) => format!("The host may be a misspelling of {}.", other.host),
+        (Change::NameSpelling, true) => format!("The name is probably misspelt: {name} exists."),
+        (Change::NameSpelling, false) => format!("The name may be a misspelling of {}.", other.written_name),
+        (Change::LibraryAdded, _) => {
+            format!("{name} exists: outside Docker Hub, an official image needs its library/.")
+        }
+        (Change::FromWebPage, _) => format!("That is the address of a web page, whose images are at {}.", other.host),
+        (Change::Moved, true) => format!("The image has moved to {name}."),
+        (Change::Archived, true) => format!("The image has moved to {name}, which gets no updates."),
+        (Change::Moved, false) => format!("Images of this name have moved, so it may be at {name}."),
+        (Change::Archived, false) => format!("Most such images have moved to {}, which gets no updates.", other.name()),
+    };
+    let mut fixes = vec![commands::set_image(pull, &name, verified)];
+    if change == Change::Archived {
+        fixes.push(advice(
+            "That is a stopgap without security fixes, so plan a move to a maintained image. A Bitnami chart may also \
+             need global.security.allowInsecureImages=true.",
+        ));
+    }
+    if verified { say(sentence).only_fixes(fixes) } else { say(sentence).first_fixes(fixes) }
+}
+
+fn service_name(image: &Reference) -> Addition {
+    let name = split_host_port(&image.host).0;
+    if registries::is_openshifts(name) {
+        let command = "oc -n openshift-dns get pods -o wide -l dns.operator.openshift.io/daemonset-node-resolver";
+        return say("Nodes don't use cluster DNS. OpenShift's node-resolver writes this name into their /etc/hosts.")
+            .only_fix(Fix {
+                command: Some(command.to_owned()),
+                ..advice("Check the node-resolver pod of this node, and that the image registry is enabled.")
+            });
+    }
+    let mut labels = name.split('.').map(shell_quote);
+    let (service, namespace) = (labels.next().unwrap_or_default(), labels.next().unwrap_or_default());
+    say("Nodes don't use cluster DNS, so a Service's name can't be an image's host.").only_fixes(vec![
+        advice("Give the registry an address that nodes resolve, with an Ingress, a LoadBalancer or a NodePort, and use that in the image."),
+        Fix {
+            command: Some(format!("kubectl -n {namespace} get service {service} -o jsonpath='{{.spec.clusterIP}} {name}{{\"\\n\"}}'")),
+            ..advice("Or keep the name, and add the line that the command prints to /etc/hosts on every node.")
+        },
+    ])
+}
+
+fn intercepted(host: &str, sign: Interception, finding: &Finding) -> Addition {
+    let sentence = match sign {
+        Interception::IssuerInspectsTraffic => "The connection is intercepted: that issuer is a proxy or firewall that inspects TLS.".to_owned(),
+        Interception::OtherCertificateFrom(other) => format!(
+            "From {} the host shows another certificate, so the connection is probably intercepted by that issuer's proxy or firewall.",
+            phrases::position(other)
+        ),
+        Interception::PublicRegistry => {
+            "This registry's own certificate is trusted everywhere, so a proxy or firewall probably intercepts the connection.".to_owned()
+        }
+    };
+    let exempt = advice(format!("Have {host}, and the hosts that it redirects to, exempted from TLS inspection."));
+    if finding.reproduced_from == Some(Position::Local) {
+        return say(sentence).last_fixes(vec![exempt]);
+    }
+    say(sentence).only_fixes(vec![
+        advice("Add the inspecting proxy's CA to the system's trust store on each node, and restart the runtime. That covers token servers and CDNs too."),
+        exempt,
+    ])
+}
+
+fn rewritten(pull: &Pull, finding: &Finding, written: &Reference, works: bool) -> Addition {
+    let (from, to) = (String::from(written.clone()), pull.evidence.subject.image.as_deref().unwrap_or_default());
+    let outcome = if works { " The template's image can be pulled." } else { "" };
+    let sentence = say(format!("An admission webhook changed the image from {from} to {to}.{outcome}"));
+    let fix = list_webhooks(
+        "Make the image available under its new name, or correct the webhook or exempt this workload from it.",
+    );
+    // A login for the new host is the likelier lack, and the Secret's fixes give that.
+    if works && finding.cause.category() != Category::Auth {
+        sentence.only_fix(fix)
+    } else {
+        sentence.last_fixes(vec![fix])
+    }
+}
+
+fn list_webhooks(description: &str) -> Fix {
+    Fix {
+        command: Some("kubectl get mutatingwebhookconfigurations".to_owned()),
+        ..advice(format!("{description} The command lists the webhooks."))
+    }
+}
+
+fn on_other_nodes(pull: &Pull, cause: Cause, image: &Reference, nodes: &[String]) -> Addition {
+    let holders = match nodes {
+        [only] => format!("Node {only} still has"),
+        [_, _] | [_, _, _] => format!("Nodes {} still have", text::list(nodes, 3)),
+        _ => format!("Nodes {} and others still have", nodes[..nodes.len().min(3)].join(", ")),
+    };
+    let how = match cause {
+        Cause::ImageNeverPull | Cause::NotFoundOrUnauthorized => ", so it was probably loaded there by hand",
+        _ if cause.is_not_found() => ", so it was loaded by hand, or has been deleted from the registry",
+        _ => "",
+    };
+    let copy = nodes.first().map(|from| node::copy_image(pull, image, from));
+    say(format!("{holders} the image{how}.")).first_fixes(copy.into_iter().collect())
+}
+
+fn openshift_login(pull: &Pull, image: &Reference) -> Addition {
+    let subject = &pull.evidence.subject;
+    let project = image.path.split('/').next().unwrap_or_default();
+    let mut fixes = Vec::new();
+    if subject.namespace.as_deref() != Some(project) {
+        let account = subject.namespace.as_ref().zip(subject.service_account.as_ref());
+        let account = match account {
+            Some((namespace, name)) => shell_quote(&format!("system:serviceaccount:{namespace}:{name}")).into_owned(),
+            None => r#""system:serviceaccount:${NAMESPACE:?}:${SERVICE_ACCOUNT:?}""#.to_owned(),
+        };
+        fixes.push(Fix {
+            command: Some(format!(
+                "oc -n {} policy add-role-to-user system:image-puller {account}",
+                shell_quote(project)
+            )),
+            ..advice(format!(
+                "A pod outside project {project} needs the role system:image-puller there for its ServiceAccount."
+            ))
+        });
+    }
+    fixes.push(advice(
+        "Check that the pod lists its ServiceAccount's Secret ACCOUNT-dockercfg-*. It lacks that if it lists Secrets of \
+         its own, or was created before the Secret; then list it too, or recreate the pod.",
+    ));
+    fixes.push(Fix {
+        command: Some(format!("oc -n {} get imagestreams", shell_quote(project))),
+        ..advice("Check that the image stream exists, since the registry refuses a missing one in the same words.")
+    });
+    say("OpenShift's registry takes the pull Secret that each ServiceAccount is given.").only_fixes(fixes)
+}
