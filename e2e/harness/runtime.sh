@@ -38,7 +38,7 @@ configure_crio() {
   for path in /sys/kernel/mm/hugepages /sys/devices/system/node/node*/hugepages; do
     [[ ! -d $path ]] || mount -t tmpfs hidden "$path"
   done
-  mkdir -p /etc/crio/crio.conf.d /etc/containers/{certs.d,registries.conf.d}
+  mkdir -p /etc/crio/crio.conf.d /etc/containers/{certs.d,registries.conf.d} /var/lib/containers/downloads
   jq -n '{default: [{type: "insecureAcceptAnything"}]}' | tee /etc/crio/policy.json >/etc/containers/policy.json
   cat >/etc/crio/crio.conf <<TOML
 [crio]
@@ -58,6 +58,7 @@ monitor_cgroup = "pod"
 [crio.image]
 pause_image = "open.reg.test/pause:1"
 pause_command = ""
+big_files_temporary_dir = "/var/lib/containers/downloads"
 
 [crio.network]
 plugin_dirs = ["$UNPACKED/usr/lib/cni"]

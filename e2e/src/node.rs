@@ -4,9 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::api::text;
 use crate::shell::{self, CLUSTER, Undo, cluster, state_path};
-use crate::{controller, wait_for, wait_until};
+use crate::{Diagnosis, controller, expect_change, wait_for, wait_until};
 
 pub const NODE1: Node = Node { name: "node1", address: "10.210.0.11" };
 pub const NODE2: Node = Node { name: "node2", address: "10.210.0.12" };
@@ -44,11 +43,34 @@ impl Node {
 
     /// Adds an nft rule for the node's own outgoing traffic, such as `tcp dport 20001 drop`. Pods are not affected.
     pub fn firewall(self, rule: &str) -> Undo {
+        self.nft("filter hook output", rule)
+    }
+
+    /// Adds a rule to a new chain of this type and hook.
+    pub fn nft(self, chain: &str, rule: &str) -> Undo {
         let table = format!("inet test{}", crate::unused_port());
-        let rules =
-            format!("table {table} {{\n chain output {{\n type filter hook output priority -150\n {rule}\n }}\n}}\n");
+        let rules = format!("table {table} {{\n chain rules {{\n type {chain} priority -150\n {rule}\n }}\n}}\n");
         shell::run(&mut self.script("nft --file -"), &rules);
         Undo::new(move || drop(self.sh(&format!("nft delete table {table}"))))
+    }
+
+    /// Runs the command of the first fix here, as its reader would, with the untrusted CA at hand.
+    #[track_caller]
+    pub fn run_fix(self, diagnosis: &Diagnosis) -> String {
+        let command = diagnosis["status"]["fixes"][0]["command"].as_str();
+        let command = command.unwrap_or_else(|| panic!("the first fix has no command: {diagnosis:?}"));
+        let ca = state_path("pki/untrusted-ca.crt");
+        expect_change();
+        // The nodes have no systemd.
+        self.sh(&format!(
+            "systemctl() {{ [[ $* == 'reload crio' ]] && {}; }}\nCA_FILE='{}'\n{command}",
+            self.reload_command(),
+            ca.display()
+        ))
+    }
+
+    pub(crate) fn reload_command(self) -> String {
+        format!("kill -HUP \"$(<'{}')\"", state_path(&format!("daemons/{}-runtime.pid", self.name)).display())
     }
 
     /// Restarts `runtime`, `kubelet` or `proxy` with extra `NAME=value` and `--flag` settings and with one of its
@@ -88,9 +110,8 @@ impl Node {
     }
 
     pub fn signal_agent(self, signal: &str) {
-        let agent = self.agent();
-        let container = text(&agent["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
-        self.sh(&format!("ctr --namespace k8s.io task kill --signal {signal} {container}"));
+        let pid = controller::process(&self.agent()).id();
+        shell::sh(&format!("kill -s {signal} {pid}"));
     }
 
     /// All at once, so that nothing reads half a file. Kubelet passes over names that start with a dot.

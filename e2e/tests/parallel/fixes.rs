@@ -80,6 +80,19 @@ fn another_pods_secret_is_listed() {
     fix_every_kind(&namespace, |case| case.image(PRIVATE), diagnose, true);
 }
 
+#[test]
+fn a_misspelt_secret_is_replaced_and_not_kept() {
+    let namespace = Namespace::create();
+    namespace.pull_secret("regcred", PRIVATE, USER, PASSWORD);
+    let neighbour = namespace.case("neighbour");
+    neighbour.workload(&neighbour.image(PRIVATE)).secrets(&["regcred"]).pod();
+    let case = namespace.case("web");
+    case.workload(&case.image(PRIVATE)).secrets(&["regcerd"]).deployment(1);
+    case.is_fixed_by(&case.confirmed("PullSecretNotFound", "Secret regcred"), true);
+    let deployment = api::get(&namespace.path("deployments/web")).unwrap();
+    assert_eq!(deployment["spec"]["template"]["spec"]["imagePullSecrets"], json!([{"name": "regcred"}]));
+}
+
 fn give_to_account(namespace: &Namespace, secret: &str) {
     namespace.pull_secret(secret, PRIVATE, USER, PASSWORD);
     api::patch(&namespace.path("serviceaccounts/default"), &json!({"imagePullSecrets": [{"name": secret}]}));

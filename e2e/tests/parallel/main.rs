@@ -17,6 +17,7 @@ mod nodes;
 mod references;
 mod registries;
 mod rollbacks;
+mod roots;
 mod secrets;
 mod starts;
 mod startup;

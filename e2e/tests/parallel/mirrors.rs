@@ -1,4 +1,4 @@
-//! A node's hosts.toml: mirrors, and files that containerd or the agent can't use.
+//! A node's mirrors, and files that its runtime or the agent can't use.
 
 use e2e::*;
 
@@ -12,7 +12,7 @@ fn mirror(host: &str) -> String {
 }
 
 fn file_of(registry: &str) -> String {
-    format!("/etc/containerd/certs.d/{registry}/hosts.toml")
+    Runtime::get().mirror_file(registry)
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn a_failing_mirror_is_named_with_its_file() {
             let upstream = unreachable();
             let port = unused_port();
             let down = format!("mirror.reg.test:{port}");
-            let _files = [NODE1, NODE2].map(|node| node.hosts_toml(&upstream, &mirror(&down)));
+            let _files = [NODE1, NODE2].map(|node| node.mirror(&upstream, &down));
             let image = case.image(&upstream);
             case.workload(&image).on(NODE1).pod();
             let found = case.confirmed("ConnectionRefused", &format!("the mirror {down}"));
@@ -34,14 +34,14 @@ fn a_failing_mirror_is_named_with_its_file() {
         ("retired", &|case| {
             let upstream = unreachable();
             let down = format!("mirror.reg.test:{}", unused_port());
-            let _files = [(NODE1, &*down), (NODE2, OPEN)].map(|(node, host)| node.hosts_toml(&upstream, &mirror(host)));
+            let _files = [(NODE1, &*down), (NODE2, OPEN)].map(|(node, host)| node.mirror(&upstream, host));
             case.workload(&case.image(&upstream)).on(NODE1).pod();
             let found = case.confirmed("ConnectionRefused", "It works from node node2");
             found.lies_in("Node", "Node").mentions("fixes", &file_of(&upstream));
         }),
         ("lacks-tag", &|case| {
             let upstream = unreachable();
-            let _files = [NODE1, NODE2].map(|node| node.hosts_toml(&upstream, &mirror(OPEN)));
+            let _files = [NODE1, NODE2].map(|node| node.mirror(&upstream, OPEN));
             case.repository().push("old");
             let image = case.repository().at(&upstream, "2");
             case.workload(&image).on(NODE1).pod();
@@ -56,7 +56,7 @@ fn a_failing_mirror_is_named_with_its_file() {
         ("bystander", &|case| {
             let upstream = Front::start(|_| Reply::Forward);
             let down = format!("mirror.reg.test:{}", unused_port());
-            let _files = [NODE1, NODE2].map(|node| node.hosts_toml(&upstream.host, &mirror(&down)));
+            let _files = [NODE1, NODE2].map(|node| node.mirror(&upstream.host, &down));
             case.repository().push("1.0");
             case.workload(&case.repository().at(&upstream.host, "v1.0")).on(NODE1).pod();
             let found = case.confirmed("TagNotFound", "v1.0");
@@ -66,12 +66,16 @@ fn a_failing_mirror_is_named_with_its_file() {
         ("untrusted", &|case| {
             let upstream = unreachable();
             let front = Front::with_certificate(Some(Certificate::Untrusted), |_| Reply::Forward);
-            let _files = [NODE1, NODE2].map(|node| node.hosts_toml(&upstream, &mirror(&front.host)));
+            let _files = [NODE1, NODE2].map(|node| node.mirror(&upstream, &front.host));
             let image = case.image(&upstream);
             case.workload(&image).on(NODE1).pod();
             let found = case.confirmed("CertificateUntrusted", &format!("the mirror {}", front.host));
             found.lies_in("Cluster", "Node");
 
+            if Runtime::get() == Runtime::CriO {
+                NODE1.run_fix(&found);
+                return case.now_starts(&image, NODE1);
+            }
             let _ca = NODE1.write(found.advised(" as ", ", and"), &untrusted_ca_pem());
             let _named = NODE1.hosts_toml(&upstream, &(mirror(&front.host) + found.advised("and set ", " for ")));
             case.now_starts(&image, NODE1);
@@ -80,7 +84,37 @@ fn a_failing_mirror_is_named_with_its_file() {
 }
 
 #[test]
-fn a_hosts_toml_that_containerd_cannot_use_is_the_cause() {
+fn the_https_fallback_of_an_http_endpoint_is_not_blamed() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let front = Front::with_certificate(None, |_| Reply::Forward);
+    let _files = [NODE1, NODE2].map(|node| node.mirror(&front.host, &front.url()));
+    case.repository().push("1.0");
+    case.workload(&case.repository().at(&front.host, "v1.0")).on(NODE1).pod();
+    case.is_fixed_by(&case.confirmed("TagNotFound", "1.0 does"), true);
+}
+
+#[test]
+fn a_file_that_the_runtime_cannot_use_is_the_cause() {
+    if Runtime::get() == Runtime::CriO { half_a_client_certificate() } else { invalid_hosts_toml() }
+}
+
+/// An invalid registries.conf would stop the pulls of every other test.
+fn half_a_client_certificate() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let front = Front::start(|_| Reply::Forward);
+    let file = format!("/etc/containers/certs.d/{}/client.cert", front.host);
+    let half = NODE1.write(&file, &front.certificate);
+    let image = case.image(&front.host);
+    case.workload(&image).on(NODE1).pod();
+    case.confirmed("RuntimeConfigInvalid", &file).lies_in("Node", "Node");
+
+    drop(half);
+    case.now_starts(&image, NODE1);
+}
+
+fn invalid_hosts_toml() {
     let broken = |case: &Case, content: &str, words: &str| {
         let upstream = unreachable();
         let _files = [(NODE1, content), (NODE2, &mirror(OPEN))].map(|(node, text)| node.hosts_toml(&upstream, text));
@@ -121,12 +155,12 @@ fn a_hosts_toml_that_containerd_cannot_use_is_the_cause() {
 }
 
 #[test]
-fn a_hosts_toml_that_the_agent_cannot_read_is_a_note() {
+fn a_file_that_the_agent_cannot_read_is_a_note() {
     let restarts = || NODE2.agent()["status"]["containerStatuses"][0]["restartCount"].clone();
     let before = restarts();
     let unread = |case: &Case, content: &str, mode: &str, words: &str| {
         let upstream = unreachable();
-        let _file = NODE2.hosts_toml(&upstream, content);
+        let _file = NODE2.write(&file_of(&upstream), content);
         NODE2.sh(&format!("chmod {mode} {}", file_of(&upstream)));
         case.workload(&case.image(&upstream)).on(NODE2).pod();
         case.wait_for("the note", |found| found["status"]["notes"].to_string().contains(words));
@@ -136,7 +170,7 @@ fn a_hosts_toml_that_the_agent_cannot_read_is_a_note() {
     Namespace::create().cases(&[
         ("huge", &|case| unread(case, &"# padding\n".repeat(100_000), "644", "is too large")),
         ("tables", &|case| unread(case, &tables, "644", "is too large")),
-        ("private", &|case| unread(case, "[host]", "600", "can't be read by the agent's user")),
+        ("private", &|case| unread(case, "", "600", "can't be read by the agent's user")),
     ]);
     assert_eq!(restarts(), before);
 }

@@ -19,13 +19,13 @@ fn a_fault_of_one_node_is_told_from_a_fault_of_all() {
         }),
         ("ca", &|case| {
             let front = Front::with_certificate(Some(Certificate::Untrusted), |_| Reply::Forward);
-            let _ca = NODE1.write(&format!("/etc/containerd/certs.d/{}/ca.crt", front.host), &untrusted_ca_pem());
+            let _ca = NODE1.write(&Runtime::get().ca_file(&front.host), &untrusted_ca_pem());
             let image = case.image(&front.host);
             case.workload(&image).on(NODE2).pod();
             let found = case.confirmed("CertificateUntrusted", "It works from node node1");
             found.lies_in("Node", "Node").mentions("fixes", "On node node2");
 
-            let _ca = NODE2.write(found.advised(" as ", ". "), &untrusted_ca_pem());
+            NODE2.run_fix(&found);
             case.now_starts(&image, NODE2);
         }),
         ("plain", &|case| {
@@ -35,14 +35,10 @@ fn a_fault_of_one_node_is_told_from_a_fault_of_all() {
             let found = case.confirmed("PlainHttpRegistry", &front.host);
             found.lies_in("Cluster", "Node").mentions("fixes", "on each node");
 
-            let _file = create_advised_file(&found, NODE1);
+            NODE1.run_fix(&found);
             case.now_starts(&image, NODE1);
         }),
     ]);
-}
-
-fn create_advised_file(found: &Diagnosis, node: Node) -> Undo {
-    node.write(found.advised("create ", " with"), &found.advised("lines `", "`. ").replace("` and `", "\n"))
 }
 
 #[test]
@@ -104,7 +100,7 @@ fn a_registry_on_loopback_is_explained() {
             let found = case.confirmed("HostUnreachable", &service);
             found.lies_in("Cluster", "Node").mentions("summary", "each node itself").mentions("fixes", "as a mirror");
 
-            let _mirror = NODE1.hosts_toml(&host, &format!("[host.'http://{}:{port}']", NODE1.address));
+            let _mirror = NODE1.mirror(&host, &format!("http://{}:{port}", NODE1.address));
             case.now_starts(&image, NODE1);
         }),
         ("tls", &|case| {
@@ -112,7 +108,7 @@ fn a_registry_on_loopback_is_explained() {
             // kube-proxy's nftables mode doesn't serve loopback, so a registry stands in for it.
             let _registry = NODE1.loopback_registry(port);
             let image = case.image(&format!("127.0.0.1:{port}"));
-            if Runtime::get() == Runtime::Containerd2 {
+            if Runtime::get() != Runtime::Containerd1 {
                 // It tries TLS first, so only a real fault may be reported.
                 case.workload(&image.replace("/tls:1", "/tls:v1")).on(NODE1).pod();
                 return case.is_fixed_by(&case.confirmed("TagNotFound", "1 does"), true);
@@ -121,7 +117,7 @@ fn a_registry_on_loopback_is_explained() {
             let found = case.confirmed("HttpsRequired", &format!("Service {}/tls", case.namespace));
             found.lies_in("Unknown", "Node");
 
-            let _file = create_advised_file(&found, NODE1);
+            NODE1.run_fix(&found);
             case.now_starts(&image, NODE1);
         }),
         ("not-ready", &|case| {

@@ -118,3 +118,50 @@ fn a_blocked_cdn_is_named_without_its_signed_url() {
     assert!(!json!(namespace.events("PullDiagnosed")).to_string().contains(SIGNATURE));
     assert!(!controller::logs().contains(SIGNATURE));
 }
+
+#[test]
+fn a_registrys_habits_are_not_taken_for_faults() {
+    Namespace::create().cases(&[
+        ("blob-head", &|case| {
+            for status in [401, 404, 501] {
+                let front = Front::start(move |request| {
+                    let is_refused = request.is_blob() && request.method == "HEAD";
+                    if is_refused { Reply::new(status, "text/plain", "") } else { Reply::Forward }
+                });
+                let checked = pulldoctor(&["check", &case.image(&front.host)], "");
+                assert!(checked.status.success(), "{status}: {checked:?}");
+            }
+        }),
+        ("invalid-token", &|case| {
+            let front = Front::start(|request| match request.login() {
+                Some(_) => Reply::error(400, "DENIED", "Your Authorization Token is invalid."),
+                None => Front::ask_for_login(request),
+            });
+            case.namespace.pull_secret(case.name, &front.host, "AWS", PASSWORD);
+            case.workload(&case.image(&front.host)).secrets(&[case.name]).pod();
+            case.confirmed("CredentialsRejected", case.name);
+        }),
+        ("empty-list", &|case| {
+            let _front = pull_through(case, |request| match request.path.ends_with("/tags/list") {
+                true => Reply::json(200, &json!({"tags": []})),
+                false if request.is_manifest() => Reply::error(404, "MANIFEST_UNKNOWN", "manifest unknown"),
+                false => Reply::Forward,
+            });
+            case.confirmed("RepositoryNotFound", "isn't there, or is empty");
+        }),
+        ("one-repository", &|case| {
+            let front = Front::start(|request| {
+                let is_closed = request.path.contains("/closed/") && request.login().is_some();
+                if is_closed { Reply::error(401, "UNAUTHORIZED", "no access") } else { Front::ask_for_login(request) }
+            });
+            let config = state_path(&format!("{}.json", case.namespace));
+            let login = json!({"auths": {&front.host: {"username": USER, "password": PASSWORD}}});
+            std::fs::write(&config, login.to_string()).unwrap();
+            let images = [case.namespace.case("closed").image(&front.host), case.image(&front.host)];
+            let arguments = ["check", "--docker-config", config.to_str().unwrap(), "-o", "json", &images[0], &images[1]];
+            let report: Value = String::from_utf8_lossy(&pulldoctor(&arguments, "").stdout).parse().unwrap();
+            let outcomes: Vec<_> = api::items(&report["results"]).iter().map(|it| api::text(&it["outcome"])).collect();
+            assert_eq!(outcomes, ["Fails", "Pulls"], "{report:#}");
+        }),
+    ]);
+}

@@ -2,8 +2,6 @@
 
 use e2e::*;
 
-const SHOP_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/shop-chart");
-
 /// With a short `podsGoneAfter`, any controller would pass these tests.
 fn create_namespace() -> Namespace {
     let arguments = controller::leader()["spec"]["containers"][0]["args"].take();
@@ -56,14 +54,52 @@ fn a_helm_rollback_resolves_at_once() {
     helm(&format!("upgrade web '{SHOP_CHART}' --set image={}", case.repository().at(OPEN, "2")));
     let failing = alerting(&case, "TagNotFound", "Tag 2");
 
+    let failing = case.wait_for("the way back", |found| found["status"]["fixes"].to_string().contains("rollback web"));
+    assert!(!failing["status"]["fixes"].to_string().contains("kubectl"), "{failing:?}");
+
     expect_change();
-    helm("rollback web");
+    sh(failing.verified_command());
     // No pod starts, so none shows that the workload has moved on.
     wait_until(
         "only the first pod to be left",
         || matches!(&namespace.pods()[..], [pod] if pod["metadata"]["uid"] == running["metadata"]["uid"]),
     );
     ends_soon(&namespace, &failing, "PodsGone");
+
+    case.repository().push("3");
+    helm(&format!("upgrade web '{SHOP_CHART}' --wait --set image={}", case.repository().at(OPEN, "3")));
+}
+
+#[test]
+fn a_rollout_is_undone_to_the_last_image_that_ran() {
+    let undo = |case: &Case, kind: &str| {
+        let image = case.repository().at(OPEN, "1");
+        case.namespace.wait_for_running(case.name);
+        case.namespace.kubectl(&format!("set image {kind}/{} app={}", case.name, case.repository().at(OPEN, "next")));
+        alerting(case, "TagNotFound", "Tag next");
+        let failing = case.wait_for("the way back", |found| found["status"]["fixes"].to_string().contains("undo"));
+        failing.mentions("notes", &format!("Revision 1 had the image {image}"));
+
+        expect_change();
+        sh(failing.verified_command());
+        case.namespace.kubectl(&format!("rollout status {kind}/{} --timeout=150s", case.name));
+        case.namespace.resolves_soon(&failing);
+    };
+    create_namespace().cases(&[
+        ("deployment", &|case| {
+            case.workload(&case.image(OPEN)).deployment(1);
+            undo(case, "deployment");
+        }),
+        ("statefulset", &|case| {
+            case.workload(&case.image(OPEN)).stateful_set(1);
+            undo(case, "statefulset");
+        }),
+        ("daemonset", &|case| {
+            let on_one_node = |spec: &mut Value| spec["nodeSelector"] = json!({"kubernetes.io/hostname": NODE2.name});
+            case.workload(&case.image(OPEN)).edit(on_one_node).daemon_set();
+            undo(case, "daemonset");
+        }),
+    ]);
 }
 
 #[test]

@@ -103,25 +103,17 @@ fn an_empty_openshift_secret_needs_no_action() {
 }
 
 #[test]
-fn a_cloud_registry_is_not_blamed_on_a_secret() {
-    let refuse = |case: &Case, name: &str, grant: &str| {
+fn outside_its_cloud_a_registry_needs_a_secret() {
+    let refuse = |case: &Case, name: &str| {
         let front = Front::at(name, unused_port(), Some(Certificate::Trusted), Front::ask_for_login);
-        case.workload(&case.repository().at(&front.host, "1")).secrets(&["absent"]).pod();
-        case.wait_for("the replay", |diagnosis| diagnosis["status"]["reproducedFrom"].is_string());
-        // Only containerd 2 says that it had no login.
-        let cause = if Runtime::get() == Runtime::Containerd2 { "CredentialsMissing" } else { "Unauthorized" };
-        case.likely(cause, "cloud credentials").mentions("fixes", grant).mentions("notes", "Secret absent");
+        case.workload(&case.image(&front.host)).secrets(&[case.name]).pod();
+        let found = case.confirmed("PullSecretNotFound", &format!("Secret {} does not exist", case.name));
+        assert!(!found["status"]["fixes"].to_string().contains("role"), "{found:?}");
     };
     Namespace::create().cases(&[
-        ("ecr", &|case| refuse(case, "000000000000.dkr.ecr.e2e-test-1.amazonaws.com", "ecr:BatchGetImage")),
-        ("gar", &|case| refuse(case, "e2e-test-docker.pkg.dev", "artifactregistry.reader")),
-        ("acr", &|case| refuse(case, "e2e-test.azurecr.io", "AcrPull")),
-        ("lookalike", &|case| {
-            let front =
-                Front::at("images.pkg.dev.reg.test", unused_port(), Some(Certificate::Trusted), Front::ask_for_login);
-            case.workload(&case.repository().at(&front.host, "1")).pod();
-            case.confirmed("CredentialsMissing", "lists no pull Secret");
-        }),
+        ("ecr", &|case| refuse(case, "000000000000.dkr.ecr.e2e-test-1.amazonaws.com")),
+        ("gar", &|case| refuse(case, "e2e-test-docker.pkg.dev")),
+        ("acr", &|case| refuse(case, "e2e-test.azurecr.io")),
     ]);
 }
 

@@ -73,15 +73,16 @@ fn what_is_not_seen_of_a_node_is_said() {
     let namespace = Namespace::create();
     let home = Namespace::create();
     let upstream = "unseen.nowhere.test";
-    let _mirror = NODE2.hosts_toml(upstream, &format!("[host.'http://{PLAIN}']"));
+    let _mirror = NODE2.mirror(upstream, &format!("http://{PLAIN}"));
     let lack_tag = |case: &Case| {
         case.repository().push("old");
         case.workload(&case.repository().at(upstream, "2")).on(NODE2).pod();
     };
 
+    let folder = if Runtime::get() == Runtime::CriO { "/etc/containers" } else { "/etc/containerd" };
     let _values = controller::with_values(&[
         &format!("agent.namespace={home}"),
-        "agent.runAsRoot=true,agent.hostPaths[0].path=/etc/containerd,agent.hostPaths[0].type=Directory",
+        &format!("agent.runAsRoot=true,agent.hostPaths[0].path={folder},agent.hostPaths[0].type=Directory"),
     ]);
     let case = namespace.case("few-mounts");
     lack_tag(&case);

@@ -7,5 +7,7 @@ mod faults;
 mod long_pulls;
 mod misbehaviour;
 mod nodes;
+mod presets;
+mod providers;
 mod rechecks;
 mod replica;

@@ -2,21 +2,32 @@
 
 use e2e::*;
 
-const CONFIG: &str = "/etc/containerd/config.toml";
-
 fn config_with(node: Node, old: &str, new: &str) -> String {
-    let config = node.sh(&format!("cat {CONFIG}"));
+    let config = node.sh(&format!("cat {}", Runtime::get().config()));
     assert!(config.contains(old), "{config}");
     config.replace(old, new)
 }
 
+/// Names a mirror in a file that the runtime has yet to read, and gives that file.
+fn edit_without_restart(upstream: &str) -> (String, Vec<Undo>) {
+    let runtime = Runtime::get();
+    if runtime == Runtime::CriO {
+        let file = runtime.mirror_file(upstream);
+        let mirror = NODE2.write(&file, &format!("[[registry]]\nlocation = '{upstream}'\nmirror = [{{location = '{OPEN}'}}]"));
+        return (file, vec![mirror]);
+    }
+    let mirror = NODE2.write(&format!("/etc/containerd/new/{upstream}/hosts.toml"), &format!("[host.'{OPEN}']"));
+    let config = NODE2.write(runtime.config(), &config_with(NODE2, "containerd/certs.d", "containerd/new"));
+    (runtime.config().to_owned(), vec![mirror, config])
+}
+
 #[test]
-fn settings_that_containerd_takes_at_its_start_are_diagnosed() {
+fn settings_that_the_runtime_takes_at_its_start_are_diagnosed() {
     let namespace = Namespace::create();
     namespace.cases(&[
         ("pause", &|case| {
             let config = config_with(NODE1, "pause:1", "pause:v1");
-            let broken = NODE1.restart("runtime", &[], Some((CONFIG, &config)));
+            let broken = NODE1.restart("runtime", &[], Some((Runtime::get().config(), &config)));
             case.workload(&case.image(OPEN)).on(NODE1).pod();
             let found = case.confirmed("TagNotFound", "pause image");
             found.lies_in("Unknown", "Node").mentions("fixes", &format!("sandbox image to {OPEN}/pause:1"));
@@ -29,11 +40,9 @@ fn settings_that_containerd_takes_at_its_start_are_diagnosed() {
             let _restored = Undo::new(|| drop(cluster(&["restart", "node2-runtime"])));
             let edited = namespace.case("edited");
             let upstream = "edited.nowhere.test";
-            let _mirror =
-                NODE2.write(&format!("/etc/containerd/new/{upstream}/hosts.toml"), &format!("[host.'{OPEN}']"));
-            let _config = NODE2.write(CONFIG, &config_with(NODE2, "containerd/certs.d", "containerd/new"));
+            let (file, _edits) = edit_without_restart(upstream);
             edited.workload(&edited.image(upstream)).on(NODE2).pod();
-            let reminder = format!("reads {CONFIG} only when it starts");
+            let reminder = format!("reads {file} only when it starts");
             let found = edited.wait_for("a reminder", |found| found["status"].to_string().contains(&reminder));
             println!("edited: {}", found.brief());
             found.mentions("cause", "DnsFailure");
@@ -46,10 +55,11 @@ fn settings_that_containerd_takes_at_its_start_are_diagnosed() {
 
 /// Ends with the restart that its fixes ask for.
 fn a_dead_proxy_is_named(namespace: &Namespace) {
-    let drop_in = "/etc/systemd/system/containerd.service.d/proxy.conf";
+    let unit = if Runtime::get() == Runtime::CriO { "crio" } else { "containerd" };
+    let drop_in = format!("/etc/systemd/system/{unit}.service.d/proxy.conf");
     let proxy = format!("{HUB}:{}", unused_port());
     let variable = format!("HTTPS_PROXY=http://{USER}:{PASSWORD}@{proxy}");
-    let file = NODE2.write(drop_in, &format!("[Service]\nEnvironment=\"{variable}\"\n"));
+    let file = NODE2.write(&drop_in, &format!("[Service]\nEnvironment=\"{variable}\"\n"));
     let _restarted = NODE2.restart("runtime", &[&variable], None);
 
     let case = namespace.case("proxy");
@@ -67,7 +77,10 @@ fn a_dead_proxy_is_named(namespace: &Namespace) {
 fn a_nodes_own_limits_are_not_blamed_on_the_registry() {
     Namespace::create().cases(&[
         ("disk", &|case| {
-            let downloads = "/var/lib/containerd/io.containerd.content.v1.content/ingest";
+            let downloads = match Runtime::get() {
+                Runtime::CriO => "/var/lib/containers/downloads",
+                _ => "/var/lib/containerd/io.containerd.content.v1.content/ingest",
+            };
             NODE1.sh(&format!(
                 "mount -t tmpfs -o size=4k full {downloads}; head -c 4096 /dev/zero >{downloads}/.filler"
             ));
@@ -96,4 +109,20 @@ fn a_nodes_own_limits_are_not_blamed_on_the_registry() {
             case.namespace.wait_for_running(case.name);
         }),
     ]);
+}
+
+/// On containerd the cache stands before every registry, so this can't run beside other tests.
+#[test]
+fn the_miss_of_a_cache_on_the_node_is_no_evidence() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let upstream = "regsitry.nowhere.test";
+    let cache = Front::with_certificate(None, |_| Reply::new(404, "text/plain", ""));
+    let _relay = NODE1.nft("nat hook output", &format!("tcp dport 30020 dnat ip to {HUB}:{}", cache.port));
+    let registry = if Runtime::get() == Runtime::CriO { upstream } else { "_default" };
+    let _file = NODE1.mirror(registry, &format!("http://{}:30020", NODE1.address));
+    case.workload(&case.image(upstream)).on(NODE1).pod();
+    let found = case.confirmed("DnsFailure", upstream);
+    assert!(!found["status"]["fixes"].to_string().contains("Copy the image"), "{found:?}");
+    assert!(cache.requests().iter().any(Request::is_from_runtime));
 }
