@@ -110,7 +110,7 @@ impl Node {
     }
 
     pub fn signal_agent(self, signal: &str) {
-        let pid = controller::process(&self.agent()).id();
+        let pid = controller::process(&self.agent()).0;
         shell::sh(&format!("kill -s {signal} {pid}"));
     }
 

@@ -3,6 +3,7 @@
 //! Every server answers "not found", so that a client walks its whole list.
 
 mod containerd;
+mod daemon;
 mod registries_conf;
 mod sandbox;
 mod servers;
@@ -90,6 +91,14 @@ impl Case {
             login: login.map(|(username, password)| format!("{username}:{password}")),
         })
     }
+}
+
+#[test]
+#[ignore = "needs root, curl, and containerd or CRI-O; run by make test"]
+fn the_runtime_makes_the_predicted_requests() {
+    let folder = std::env::var_os("E2E_RUNTIME").expect("e2e/cluster sets E2E_RUNTIME");
+    let is_crio = std::path::Path::new(&folder).join("crio").exists();
+    sandbox::run(if is_crio { registries_conf::compare_with_crio } else { containerd::compare });
 }
 
 /// Collects every difference, so that one run shows them all.

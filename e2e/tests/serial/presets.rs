@@ -13,6 +13,7 @@ fn a_preset_finds_its_distributions_mirror() {
         false => ("k3s", format!("{K3S}/certs.d/{UPSTREAM}/hosts.toml")),
     };
     let _nodes = [NODE1, NODE2].map(if is_openshift { lay_out_as_openshift } else { lay_out_as_k3s });
+    let _definition = is_openshift.then(define_security_context_constraints);
     let _values = controller::with_values(&[&format!("agent.preset={preset}")]);
 
     let namespace = Namespace::create();
@@ -56,4 +57,20 @@ fn lay_out_as_openshift(node: Node) -> Vec<Undo> {
     let mirrors = node.write("/etc/containers/registries.conf", &mirrors);
     let drop_in = format!("[crio.image]\nglobal_auth_file = '{secret}'\n");
     vec![logins, mirrors, node.restart("runtime", &[], Some(("/etc/crio/crio.conf.d/00-default", &drop_in)))]
+}
+
+/// Nothing enforces them here, but the chart creates one.
+fn define_security_context_constraints() -> Undo {
+    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let name = "securitycontextconstraints.security.openshift.io";
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": "security.openshift.io",
+        "scope": "Cluster",
+        "names": {"kind": "SecurityContextConstraints", "plural": "securitycontextconstraints"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    api::create(definitions, &json!({"metadata": {"name": name}, "spec": spec}));
+    kubectl(&format!("wait --for=condition=Established crd/{name}"));
+    Undo::new(move || api::delete(&format!("{definitions}/{name}")))
 }

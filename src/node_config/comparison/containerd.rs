@@ -1,11 +1,8 @@
 //! Pulls through containerd's CRI API, as kubelet does, since `ctr` ignores the CRI settings.
 
-use std::fs::{self, File};
-use std::process::Child;
-use std::time::{Duration, Instant};
-
-use super::sandbox::{self, Sandbox, output};
-use super::{BY_DIGEST, Case, IMAGE, POD_LOGIN, Tally, case, servers};
+use super::daemon::Daemon;
+use super::sandbox::{Sandbox, output};
+use super::{BY_DIGEST, Case, IMAGE, Tally, case, servers};
 
 const CONFIG: &str = "/etc/containerd/config.toml";
 const V2: &str = "version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".registry]\n";
@@ -186,16 +183,13 @@ fn config_cases(is_2: bool) -> Vec<Case> {
     cases
 }
 
-#[test]
-#[ignore = "needs root, containerd and curl; run by make test"]
-fn containerd_makes_the_predicted_requests() {
-    sandbox::run(|sandbox| {
+pub fn compare(sandbox: &Sandbox) {
         let banner = output(sandbox.command(&case("version"), "containerd").arg("--version"));
         let version = banner.split(' ').nth(2).unwrap().trim_start_matches('v');
         let runtime = format!("containerd://{version}");
         let mut tally = Tally::default();
         for case in [hosts_toml_cases(), directory_and_tls_cases(), config_cases(!version.starts_with("1."))].concat() {
-            let daemon = Daemon::start(sandbox, &case).unwrap_or_else(|log| panic!("{}: {log}", case.name));
+            let daemon = Daemon::start(sandbox, &case, "containerd", &[]).unwrap_or_else(|log| panic!("{}: {log}", case.name));
             for image in &case.images {
                 tally.compare(sandbox, &case, &runtime, image, &daemon.pull(image));
             }
@@ -205,70 +199,7 @@ fn containerd_makes_the_predicted_requests() {
             case("type").registry("mirrors.'reg.test'.endpoint = 1"),
             case("mirrors beside config_path").registry(&format!("{CONFIG_PATH}mirrors.'*'.endpoint = ['a.test']")),
         ] {
-            tally.expect_rejection(sandbox, &case, &runtime, Daemon::start(sandbox, &case).is_err());
+            tally.expect_rejection(sandbox, &case, &runtime, Daemon::start(sandbox, &case, "containerd", &[]).is_err());
         }
         tally.finish(&runtime);
-    });
-}
-
-struct Daemon<'a> {
-    process: Child,
-    sandbox: &'a Sandbox,
-    case: &'a Case,
-}
-
-impl<'a> Daemon<'a> {
-    /// The error is the log of a containerd that exited, or that serves no CRI.
-    fn start(sandbox: &'a Sandbox, case: &'a Case) -> Result<Self, String> {
-        sandbox.set_up(case, "containerd");
-        let log = sandbox.root().join("containerd.log");
-        let mut command = sandbox.command(case, "containerd");
-        let process = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
-        let mut daemon = Daemon { process, sandbox, case };
-        let deadline = Instant::now() + Duration::from_secs(120);
-        loop {
-            let reply = daemon.call("ListImages", &[]);
-            if reply.contains("grpc-status: 0") {
-                return Ok(daemon);
-            } else if reply.contains("grpc-status: 12") || daemon.process.try_wait().unwrap().is_some() {
-                return Err(fs::read_to_string(&log).unwrap());
-            }
-            assert!(Instant::now() < deadline, "containerd never answered: {reply}");
-            std::thread::sleep(Duration::from_millis(20));
-        }
-    }
-
-    fn pull(&self, image: &str) -> String {
-        let mut request = field(1, &field(1, image.as_bytes()));
-        if self.case.has_pod_login {
-            request.extend(field(2, &[field(1, POD_LOGIN.0.as_bytes()), field(2, POD_LOGIN.1.as_bytes())].concat()));
-        }
-        let reply = self.call("PullImage", &request);
-        assert!(reply.contains("failed to pull"), "{}: {reply}", self.case.name);
-        reply
-    }
-
-    /// One gRPC call. Gives the reply's headers and trailers.
-    fn call(&self, method: &str, message: &[u8]) -> String {
-        let body = self.sandbox.root().join("request");
-        fs::write(&body, [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat()).unwrap();
-        let options = "-sS -m 120 --noproxy * --http2-prior-knowledge --unix-socket /run/containerd/containerd.sock \
-            -H content-type:application/grpc -D - -o /dev/null --data-binary";
-        let url = format!("http://localhost/runtime.v1.ImageService/{method}");
-        let mut curl = self.sandbox.command(self.case, "curl");
-        output(curl.args(options.split(' ')).arg(format!("@{}", body.display())).arg(url))
-    }
-}
-
-impl Drop for Daemon<'_> {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
-
-/// A length-delimited protobuf field that is short enough for a length of one byte.
-fn field(number: u8, content: &[u8]) -> Vec<u8> {
-    assert!(content.len() < 128);
-    [&[number << 3 | 2, content.len() as u8], content].concat()
 }

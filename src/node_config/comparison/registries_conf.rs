@@ -1,5 +1,6 @@
-//! Pulls with skopeo and podman, which read `registries.conf` with the same library as CRI-O.
+//! Pulls with CRI-O, and with skopeo and podman, which read `registries.conf` with the same library and are packaged.
 
+use super::daemon::Daemon;
 use super::sandbox::{self, Sandbox, output};
 use super::{BY_DIGEST, Case, IMAGE, POD_LOGIN, Tally, case, servers};
 
@@ -97,6 +98,35 @@ fn short_name_cases() -> Vec<Case> {
         conf("a drop-in replaces the list", search).drop_in("a.conf", "unqualified-search-registries = ['a.test']").images(&["app:1"]),
         conf("the old format", "[registries.search]\nregistries = ['a.test', 'b.test']").images(&["app:1"]),
     ]
+}
+
+pub fn compare_with_crio(sandbox: &Sandbox) {
+    // Enough for it to start in the sandbox, and write nowhere else.
+    const FLAGS: &[&str] = &[
+        "--storage-driver=vfs",
+        "--cgroup-manager=cgroupfs",
+        "--conmon-cgroup=pod",
+        "--default-runtime=runc",
+        "--runtimes=runc::/run/runc",
+        "--signature-policy=/etc/containers/policy.json",
+        "--log-dir=/run/log",
+        "--cni-plugin-dir=/run/cni",
+    ];
+    let banner = output(sandbox.command(&case("version"), "crio").arg("--version"));
+    let version = banner.lines().find_map(|line| line.strip_prefix("crio version ")).expect(&banner);
+    let runtime = format!("cri-o://{version}");
+    let mut tally = Tally::default();
+    for case in [cases(), short_name_cases()].concat() {
+        let daemon = Daemon::start(sandbox, &case, "crio", FLAGS).unwrap_or_else(|log| panic!("{}: {log}", case.name));
+        for image in &case.images {
+            tally.compare(sandbox, &case, &runtime, image, &daemon.pull(image));
+        }
+    }
+    for case in rejected_cases() {
+        let was_rejected = Daemon::start(sandbox, &case, "crio", FLAGS).is_err();
+        tally.expect_rejection(sandbox, &case, &runtime, was_rejected);
+    }
+    tally.finish(&runtime);
 }
 
 fn skopeo(sandbox: &Sandbox, case: &Case, image: &str) -> String {
