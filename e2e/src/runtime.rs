@@ -51,7 +51,9 @@ impl Node {
         let insecure = scheme == "http";
         let content = match Runtime::get() {
             Runtime::CriO => {
-                format!("[[registry]]\nlocation = '{registry}'\nmirror = [{{location = '{host}', insecure = {insecure}}}]\n")
+                format!(
+                    "[[registry]]\nlocation = '{registry}'\nmirror = [{{location = '{host}', insecure = {insecure}}}]\n"
+                )
             }
             _ => format!("[host.'{scheme}://{host}']\n"),
         };

@@ -158,7 +158,8 @@ fn a_registrys_habits_are_not_taken_for_faults() {
             let login = json!({"auths": {&front.host: {"username": USER, "password": PASSWORD}}});
             std::fs::write(&config, login.to_string()).unwrap();
             let images = [case.namespace.case("closed").image(&front.host), case.image(&front.host)];
-            let arguments = ["check", "--docker-config", config.to_str().unwrap(), "-o", "json", &images[0], &images[1]];
+            let arguments =
+                ["check", "--docker-config", config.to_str().unwrap(), "-o", "json", &images[0], &images[1]];
             let report: Value = String::from_utf8_lossy(&pulldoctor(&arguments, "").stdout).parse().unwrap();
             let outcomes: Vec<_> = api::items(&report["results"]).iter().map(|it| api::text(&it["outcome"])).collect();
             assert_eq!(outcomes, ["Fails", "Pulls"], "{report:#}");

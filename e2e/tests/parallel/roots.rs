@@ -99,7 +99,8 @@ fn an_image_that_a_webhook_rewrote_is_fixed_there() {
     });
 
     case.workload(&written).deployment(1);
-    let words = format!("An admission webhook changed the image from {written} to {rewritten}. The template's image can");
+    let words =
+        format!("An admission webhook changed the image from {written} to {rewritten}. The template's image can");
     let found = case.wait_for("the webhook", |found| found.status("summary").contains(&words));
     println!("{}", found.brief());
     assert!(!found["status"]["fixes"].to_string().contains("set image"), "{found:?}");

@@ -13,7 +13,8 @@ fn edit_without_restart(upstream: &str) -> (String, Vec<Undo>) {
     let runtime = Runtime::get();
     if runtime == Runtime::CriO {
         let file = runtime.mirror_file(upstream);
-        let mirror = NODE2.write(&file, &format!("[[registry]]\nlocation = '{upstream}'\nmirror = [{{location = '{OPEN}'}}]"));
+        let mirror =
+            NODE2.write(&file, &format!("[[registry]]\nlocation = '{upstream}'\nmirror = [{{location = '{OPEN}'}}]"));
         return (file, vec![mirror]);
     }
     let mirror = NODE2.write(&format!("/etc/containerd/new/{upstream}/hosts.toml"), &format!("[host.'{OPEN}']"));

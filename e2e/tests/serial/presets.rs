@@ -53,7 +53,8 @@ fn lay_out_as_openshift(node: Node) -> Vec<Undo> {
     let auth = sh(&format!("printf {USER}:{PASSWORD} | base64"));
     let logins = node.write(secret, &json!({"auths": {PRIVATE: {"auth": auth.trim()}}}).to_string());
     node.sh(&format!("chmod 600 {secret}; mkdir -p /etc/pki/{{ca-trust,tls/certs}} /etc/systemd/system"));
-    let mirrors = format!("[[registry]]\nprefix = ''\nlocation = '{UPSTREAM}'\n[[registry.mirror]]\nlocation = '{PRIVATE}'\n");
+    let mirrors =
+        format!("[[registry]]\nprefix = ''\nlocation = '{UPSTREAM}'\n[[registry.mirror]]\nlocation = '{PRIVATE}'\n");
     let mirrors = node.write("/etc/containers/registries.conf", &mirrors);
     let drop_in = format!("[crio.image]\nglobal_auth_file = '{secret}'\n");
     vec![logins, mirrors, node.restart("runtime", &[], Some(("/etc/crio/crio.conf.d/00-default", &drop_in)))]

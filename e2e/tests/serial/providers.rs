@@ -44,9 +44,11 @@ fn install(providers: &[(&str, &Front, String)]) -> Undo {
         })
     });
     let providers = Value::from_iter(entries);
-    let config = json!({"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": providers});
+    let config =
+        json!({"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": providers});
     let file = format!("{FOLDER}/config.json");
-    let flags = [format!("--image-credential-provider-config={file}"), format!("--image-credential-provider-bin-dir={FOLDER}")];
+    let flags =
+        [format!("--image-credential-provider-config={file}"), format!("--image-credential-provider-bin-dir={FOLDER}")];
     let kubelet = NODE1.restart("kubelet", &[&flags[0], &flags[1]], Some((&file, &config.to_string())));
     kubectl("label node node1 eks.amazonaws.com/nodegroup=e2e");
     Undo::new(move || {
@@ -73,7 +75,8 @@ fn the_nodes_login_turns_a_bare_refusal_into_its_reason() {
     ]);
     let namespace = Namespace::create();
     let pull = |case: &Case, registry: &Front| case.workload(&case.image(&registry.host)).on(NODE1).pod();
-    let notes = |case: &Case, words: &str| case.wait_for(words, |found| found["status"]["notes"].to_string().contains(words));
+    let notes =
+        |case: &Case, words: &str| case.wait_for(words, |found| found["status"]["notes"].to_string().contains(words));
 
     let unasked = namespace.case("unasked");
     pull(&unasked, &denying);

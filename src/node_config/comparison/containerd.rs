@@ -184,22 +184,23 @@ fn config_cases(is_2: bool) -> Vec<Case> {
 }
 
 pub fn compare(sandbox: &Sandbox) {
-        let banner = output(sandbox.command(&case("version"), "containerd").arg("--version"));
-        let version = banner.split(' ').nth(2).unwrap().trim_start_matches('v');
-        let runtime = format!("containerd://{version}");
-        let mut tally = Tally::default();
-        for case in [hosts_toml_cases(), directory_and_tls_cases(), config_cases(!version.starts_with("1."))].concat() {
-            let daemon = Daemon::start(sandbox, &case, "containerd", &[]).unwrap_or_else(|log| panic!("{}: {log}", case.name));
-            for image in &case.images {
-                tally.compare(sandbox, &case, &runtime, image, &daemon.pull(image));
-            }
+    let banner = output(sandbox.command(&case("version"), "containerd").arg("--version"));
+    let version = banner.split(' ').nth(2).unwrap().trim_start_matches('v');
+    let runtime = format!("containerd://{version}");
+    let mut tally = Tally::default();
+    for case in [hosts_toml_cases(), directory_and_tls_cases(), config_cases(!version.starts_with("1."))].concat() {
+        let daemon =
+            Daemon::start(sandbox, &case, "containerd", &[]).unwrap_or_else(|log| panic!("{}: {log}", case.name));
+        for image in &case.images {
+            tally.compare(sandbox, &case, &runtime, image, &daemon.pull(image));
         }
-        for case in [
-            case("syntax").registry("config_path = /etc"),
-            case("type").registry("mirrors.'reg.test'.endpoint = 1"),
-            case("mirrors beside config_path").registry(&format!("{CONFIG_PATH}mirrors.'*'.endpoint = ['a.test']")),
-        ] {
-            tally.expect_rejection(sandbox, &case, &runtime, Daemon::start(sandbox, &case, "containerd", &[]).is_err());
-        }
-        tally.finish(&runtime);
+    }
+    for case in [
+        case("syntax").registry("config_path = /etc"),
+        case("type").registry("mirrors.'reg.test'.endpoint = 1"),
+        case("mirrors beside config_path").registry(&format!("{CONFIG_PATH}mirrors.'*'.endpoint = ['a.test']")),
+    ] {
+        tally.expect_rejection(sandbox, &case, &runtime, Daemon::start(sandbox, &case, "containerd", &[]).is_err());
+    }
+    tally.finish(&runtime);
 }
