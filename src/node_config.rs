@@ -27,8 +27,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use self::node_files::NodeFiles;
-pub use self::providers::Provider;
-pub use self::route::{ClientIdentity, Dialect, Endpoint, Proxy, Route};
+pub use self::route::{ClientIdentity, Dialect, Endpoint, Provider, Proxy, Route};
 use self::survey::Survey;
 use crate::model::node_report::{Concern, Effect};
 use crate::model::reference::Reference;

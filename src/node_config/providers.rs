@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::node_files::file_name;
+use super::route::{NotRunnable, Provider};
 use super::survey::Survey;
 use super::syntax::{self, Invalid};
 use super::systemd::Environment;
@@ -34,25 +35,6 @@ const USUAL_PLACES: [(&str, &str); 8] = [
 ];
 const MAX_PROVIDERS: usize = 8;
 const MAX_NAME_BYTES: usize = 100;
-
-/// Its arguments and environment may hold secrets.
-pub struct Provider {
-    pub name: String,
-    pub api_version: String,
-    /// Its path in the agent.
-    pub program: Result<PathBuf, NotRunnable>,
-    pub args: Vec<String>,
-    pub env: Vec<(String, String)>,
-}
-
-/// Each message is a clause that follows the provider's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum NotRunnable {
-    #[error("takes the pod's ServiceAccount token, and only kubelet can get that")]
-    NeedsPodToken,
-    #[error("is in no directory that is mounted in the agent (agent.credentialProviderBinDir)")]
-    NotFound,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -1,5 +1,6 @@
 //! Where a runtime goes for an image, and with what.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -7,7 +8,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::providers::Provider;
 use crate::model::credentials::Login;
 use crate::model::node_report::ConfigReport;
 use crate::model::reference::Reference;
@@ -26,6 +26,25 @@ pub struct Route {
     /// The credential providers that cover the image.
     pub providers: Vec<Provider>,
     pub report: ConfigReport,
+}
+
+/// A credential provider. Its arguments and environment may hold secrets.
+pub struct Provider {
+    pub name: String,
+    pub api_version: String,
+    /// Its path in the agent.
+    pub program: Result<PathBuf, NotRunnable>,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+}
+
+/// Each message is a clause that follows the provider's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotRunnable {
+    #[error("takes the pod's ServiceAccount token, and only kubelet can get that")]
+    NeedsPodToken,
+    #[error("is in no directory that is mounted in the agent (agent.credentialProviderBinDir)")]
+    NotFound,
 }
 
 /// The two ways in which runtimes speak to a registry.

@@ -1,7 +1,7 @@
 //! What is read whatever the runtime: roots, proxy, hosts and kubelet's credentials.
 
 use super::*;
-use crate::node_config::providers::NotRunnable::{NeedsPodToken, NotFound};
+use crate::node_config::route::NotRunnable::{NeedsPodToken, NotFound};
 
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const DROP_IN: &str = "/etc/systemd/system/containerd.service.d/proxy.conf";
