@@ -154,14 +154,13 @@ fn a_registrys_habits_are_not_taken_for_faults() {
                 let is_closed = request.path.contains("/closed/") && request.login().is_some();
                 if is_closed { Reply::error(401, "UNAUTHORIZED", "no access") } else { Front::ask_for_login(request) }
             });
-            let config = state_path(&format!("{}.json", case.namespace));
-            let login = json!({"auths": {&front.host: {"username": USER, "password": PASSWORD}}});
-            std::fs::write(&config, login.to_string()).unwrap();
-            let images = [case.namespace.case("closed").image(&front.host), case.image(&front.host)];
-            let arguments =
-                ["check", "--docker-config", config.to_str().unwrap(), "-o", "json", &images[0], &images[1]];
-            let report: Value = String::from_utf8_lossy(&pulldoctor(&arguments, "").stdout).parse().unwrap();
-            let outcomes: Vec<_> = api::items(&report["results"]).iter().map(|it| api::text(&it["outcome"])).collect();
+            case.namespace.pull_secret(case.name, &front.host, USER, PASSWORD);
+            let closed = case.workload(&case.namespace.case("closed").image(&front.host)).secrets(&[case.name]);
+            let open = json!({"name": "open", "image": case.image(&front.host)});
+            let pod = closed.edit(|spec| spec["containers"].as_array_mut().unwrap().push(open)).manifest();
+            let checked = pulldoctor(&["check", "-n", &case.namespace.name, "-f", "-", "-o", "json"], &pod.to_string());
+            let report: Value = String::from_utf8_lossy(&checked.stdout).parse().unwrap();
+            let outcomes: Vec<_> = api::items(&report).iter().map(|it| api::text(&it["result"])).collect();
             assert_eq!(outcomes, ["Fails", "Pulls"], "{report:#}");
         }),
     ]);

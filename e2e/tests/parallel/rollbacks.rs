@@ -52,7 +52,7 @@ fn a_helm_rollback_resolves_at_once() {
     helm(&format!("install web '{SHOP_CHART}' --set image={}", case.image(OPEN)));
     let running = namespace.wait_for_running("web");
     helm(&format!("upgrade web '{SHOP_CHART}' --set image={}", case.repository().at(OPEN, "2")));
-    let failing = alerting(&case, "TagNotFound", "Tag 2");
+    alerting(&case, "TagNotFound", "Tag 2");
 
     let failing = case.wait_for("the way back", |found| found["status"]["fixes"].to_string().contains("rollback web"));
     assert!(!failing["status"]["fixes"].to_string().contains("kubectl"), "{failing:?}");

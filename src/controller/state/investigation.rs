@@ -14,7 +14,7 @@ use crate::cluster::group::ErrorClass;
 use crate::model::cause::{Category, Cause};
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Answer, Evidence, Position, Question};
-use crate::model::verdict::{Outcome, Verdict};
+use crate::model::verdict::{Outcome, Scope, Verdict};
 
 pub struct Investigation {
     pub class: ErrorClass,
@@ -135,7 +135,9 @@ impl Investigation {
                 self.secrets_call = None;
             }
             // The fault is spreading, so what the other positions saw may be out of date too.
-            if before.comparison_nodes.iter().any(|node| failing_nodes.contains(node.as_str())) {
+            let is_known_everywhere = self.verdict.as_ref().is_some_and(|verdict| verdict.scope == Scope::Cluster);
+            if !is_known_everywhere && before.comparison_nodes.iter().any(|node| failing_nodes.contains(node.as_str()))
+            {
                 self.answers.note_change(now);
             }
             self.has_news |= before.agent != next.agent
