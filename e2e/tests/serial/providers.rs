@@ -98,11 +98,12 @@ fn the_nodes_login_turns_a_bare_refusal_into_its_reason() {
         }),
         ("fails", &|case| {
             pull(case, &failing);
-            case.confirmed("CredentialProviderFailed", "exits with status 1: 'no EC2 IMDS role found'");
+            // The agent's run of a provider is not kubelet's own, so its failure confirms nothing.
+            case.likely("CredentialProviderFailed", "exits with status 1: \"no EC2 IMDS role found\"");
         }),
         ("rubbish", &|case| {
             pull(case, &rubbish);
-            case.confirmed("CredentialProviderFailed", "busybox-rubbish");
+            case.likely("CredentialProviderFailed", "busybox-rubbish");
         }),
         ("hangs", &|case| {
             pull(case, &hanging);

@@ -43,8 +43,11 @@ pub fn describe(pull: &Pull, image: &Reference, why: &AuthFinding) -> Text {
             // What ECR says is long, and the remark on the grant gives its gist.
             let is_from_iam = reply.message.as_deref().and_then(AwsDenial::parse).is_some();
             let words = if is_from_iam && Cloud::of(image).is_some() { String::new() } else { format!(": {reply}") };
-            Text::new(format!("{registry} accepts the login in {}, but refuses it {path}{words}.", whose(refusal)))
-                .advise(format!("Give that account pull access to {name}, and check that the repository exists."))
+            Text::new(format!(
+                "{registry} accepts the login in {}, but gives it no access to {path}{words}.",
+                whose(refusal)
+            ))
+            .advise(format!("Give that account pull access to {name}, and check that the repository exists."))
         }
         AuthFinding::DeniedOrMissing(refusal @ Refusal { registry, .. }) => Text::new(format!(
             "The login in {} works, and {name} doesn't exist or is closed to it; {registry} won't say which.",

@@ -20,7 +20,7 @@ fn journal(pull: &Pull, own: &str, pattern: &str) -> String {
 pub fn read_provider_log(pull: &Pull, provider: &str) -> Fix {
     Fix {
         command: Some(journal(pull, "-u kubelet", "credential")),
-        ..advice(format!("Repair {provider}. Run on {}, the command shows what it told kubelet.", phrases::node(pull)))
+        ..advice(format!("Repair {provider}. To see what it told kubelet, run this on {}.", phrases::node(pull)))
     }
 }
 
