@@ -58,6 +58,17 @@ fn install(providers: &[(&str, &Front, String)]) -> Undo {
     })
 }
 
+/// It may fail for the agent alone, and only some runtimes' errors show that kubelet got no login either.
+#[track_caller]
+fn provider_failed(case: &Case, words: &str) {
+    let found = case.wait_for(words, |found| found.status("summary").contains(words));
+    if found.status("runtimeError").contains("no basic auth credentials") {
+        case.confirmed("CredentialProviderFailed", words);
+    } else {
+        case.likely("CredentialProviderFailed", words);
+    }
+}
+
 #[test]
 fn the_nodes_login_turns_a_bare_refusal_into_its_reason() {
     let denying = ecr(no_policy);
@@ -98,12 +109,11 @@ fn the_nodes_login_turns_a_bare_refusal_into_its_reason() {
         }),
         ("fails", &|case| {
             pull(case, &failing);
-            // The agent's run of a provider is not kubelet's own, so its failure confirms nothing.
-            case.likely("CredentialProviderFailed", "exits with status 1: \"no EC2 IMDS role found\"");
+            provider_failed(case, "exits with status 1: \"no EC2 IMDS role found\"");
         }),
         ("rubbish", &|case| {
             pull(case, &rubbish);
-            case.likely("CredentialProviderFailed", "busybox-rubbish");
+            provider_failed(case, "busybox-rubbish");
         }),
         ("hangs", &|case| {
             pull(case, &hanging);
