@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
     doc = "Why the pods of one workload can't pull one image.",
     selectable = ".status.state",
     selectable = ".status.cause",
+    selectable = ".status.endpoint",
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.state"}"#,
     printcolumn = r#"{"name":"Cause","type":"string","jsonPath":".status.cause"}"#,
     printcolumn = r#"{"name":"Pods","type":"integer","jsonPath":".status.affected.podCount"}"#,
@@ -61,7 +62,7 @@ pub struct Workload {
 #[non_exhaustive]
 pub struct PullDiagnosisStatus {
     /// Failing; Waiting (a pull takes long, and nothing has failed); Recovering (fixed, and kubelet has yet to retry);
-    /// or Resolved (pulled, or the pods are gone).
+    /// AtRisk (no pod fails, and the next one would); or Resolved (pulled, or the pods are gone).
     #[serde(skip_serializing_if = "String::is_empty")]
     pub state: String,
     /// Why the pull fails, such as TagNotFound. Unknown when the evidence supports no cause.
@@ -100,6 +101,12 @@ pub struct PullDiagnosisStatus {
     /// The pods that fail. When none does, the lists name the last that did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affected: Option<Affected>,
+    /// Set while other workloads fail at the same endpoint, or on the same node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage: Option<Outage>,
+    /// Set while the state is AtRisk: what still runs the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running: Option<Running>,
     /// The node's own error, without its repeated wrappers and with tokens removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime_error: Option<String>,
@@ -116,6 +123,7 @@ pub struct PullDiagnosisStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_causes: Vec<OtherCause>,
     /// Diagnosed, ActionRequired, Resolved, ReferenceValid, RegistryReachable, Authorized, ImageAvailable and NodeHealthy.
+    /// AtRisk is there once early warning has found something.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -151,6 +159,32 @@ pub struct Affected {
     /// The containers that wait for the image.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub containers: Vec<String>,
+}
+
+/// A failure that workloads share. The counts include this diagnosis's, and may lag by a minute or more.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Outage {
+    /// When the first of them was seen to fail in this way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// How many workloads fail.
+    pub workload_count: i32,
+    /// In how many namespaces.
+    pub namespace_count: i32,
+}
+
+/// What is left of an image that can no longer be pulled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Running {
+    /// How many of the workload's pods run it.
+    pub pod_count: i32,
+    /// The first of the nodes that hold it, by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
 }
 
 /// What became of one source of credentials.

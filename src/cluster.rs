@@ -13,7 +13,9 @@ mod pod;
 pub mod pulls;
 mod reads;
 mod revisions;
+pub mod shared_cause;
 pub mod status;
+pub mod workloads;
 
 pub use self::calls::{PAGE_SIZE, error_message, visit, with_deadline};
 pub use self::failure::{Failure, FailureEnd, InspectedImage, PodFacts};

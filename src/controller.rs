@@ -1,11 +1,12 @@
 //! The controller. `state` decides, and the other modules do the I/O around it.
 //!
 //! ```text
-//! watches -> Input -> state -> Action -> leader -+- calls, store -> Input
+//! watches -> Input -> state -> Action -> leader -+- calls, checks, store -> Input
 //!                                                '- events, metrics
 //! ```
 
 mod calls;
+mod checks;
 mod election;
 mod events;
 mod http;
@@ -26,6 +27,7 @@ use anyhow::Context as _;
 use kube::{Client, Config};
 use tracing::info;
 
+use self::checks::Refusals;
 use self::election::Election;
 use self::events::Pacer;
 use self::metrics::Metrics;
@@ -52,6 +54,7 @@ struct Context {
     metrics: Arc<Metrics>,
     event_pacer: Pacer,
     reads: FairLimit,
+    refusals: Refusals,
     /// How many of the leader's watched scopes have yet to be listed.
     unsynced: AtomicUsize,
 }
@@ -148,6 +151,7 @@ impl Context {
             metrics,
             event_pacer: Pacer::new(),
             reads: FairLimit::new(READS, READS_PER_NAMESPACE),
+            refusals: Refusals::default(),
             unsynced: AtomicUsize::new(0),
         })
     }

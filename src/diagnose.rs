@@ -21,10 +21,12 @@ use self::finding::{Finding, ReplayRemark};
 use self::pull::Pull;
 use self::replays::Replays;
 use self::rules::history::{self, Change};
-use self::rules::{long_pull, recovery, remarks, start};
+use self::rules::{early_warning, long_pull, recovery, remarks, start};
 pub use self::wording::duration;
+use crate::model::cause::Cause;
+use crate::model::early_warning::ImageInUse;
 use crate::model::evidence::{Evidence, Question, Trigger};
-use crate::model::verdict::{Confidence, Recovery, Verdict};
+use crate::model::verdict::{Confidence, Outcome, Recovery, Verdict};
 
 /// The best verdict so far, and the questions whose answers could improve it.
 pub fn diagnose(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>) {
@@ -33,6 +35,7 @@ pub fn diagnose(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>)
         Trigger::Failed(_) | Trigger::NotTried => judge_pull(&pull),
         Trigger::TakingLong(long) => judge_without_error(&pull, long_pull::judge(&pull, long)),
         Trigger::WontStart(failure) => judge_without_error(&pull, start::judge(&pull, failure)),
+        Trigger::EarlyWarning(in_use) => Judgement::New(judge_ahead(&pull, in_use).into()),
     };
     let mut verdict = match judgement {
         Judgement::Earlier(earlier) => return (earlier.clone(), pull.questions()),
@@ -66,6 +69,21 @@ fn judge_pull<'a>(pull: &'a Pull) -> Judgement<'a> {
         Change::NewError(replays) => judge_new_error(pull, replays),
     };
     Judgement::New(verdict.into())
+}
+
+fn judge_ahead<'a>(pull: &'a Pull, in_use: &'a ImageInUse) -> Verdict {
+    let silence = Verdict::new(Cause::Unknown, "");
+    let mut replays = early_warning::ask(pull);
+    if early_warning::passes(&replays) {
+        return Verdict { outcome: Outcome::Pulls, ..silence };
+    }
+    if let Some(why) = early_warning::doubt_replay(pull, in_use, &replays) {
+        return Verdict { not_checked: Some(why), ..silence };
+    }
+    let mut finding = rules::judge(pull, &mut replays);
+    remarks::add(pull, &replays, &mut finding);
+    early_warning::add_remarks(pull, in_use, &replays, &mut finding);
+    Verdict { not_checked: early_warning::doubt_finding(&finding), ..report::verdict(pull, &replays, &finding) }
 }
 
 fn judge_without_error<'a>(pull: &'a Pull, (finding, replays): (Finding<'a>, Replays<'a>)) -> Judgement<'a> {

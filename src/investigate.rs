@@ -107,13 +107,17 @@ impl Investigator {
 
     /// Answers questions until none is left. The controller, whose answers grow old, asks one at a time instead.
     pub async fn investigate(&self, evidence: &mut Evidence) -> Verdict {
+        self.investigate_with(evidence, Freshness::ANY).await
+    }
+
+    pub async fn investigate_with(&self, evidence: &mut Evidence, freshness: Freshness) -> Verdict {
         evidence.here = Some(self.here.clone());
         loop {
             let (verdict, questions) = diagnose(evidence, Timestamp::now());
             if questions.is_empty() || evidence.answers.len() >= MAX_QUESTIONS {
                 return verdict;
             }
-            let asked = questions.iter().map(|question| self.answer(evidence, question, Freshness::ANY));
+            let asked = questions.iter().map(|question| self.answer(evidence, question, freshness));
             let answers = join_all(asked).await.into_iter().map(|observation| observation.answer);
             evidence.answers.extend(questions.into_iter().zip(answers));
         }

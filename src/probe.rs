@@ -15,6 +15,7 @@ mod session;
 mod tests;
 mod tls;
 mod transport;
+mod unreachable;
 pub mod wire;
 
 pub use guard::Guard;
@@ -25,6 +26,7 @@ pub use transport::Hosts;
 use self::attempt::Target;
 use self::cooldowns::Cooldowns;
 use self::transport::{Network, authority};
+use self::unreachable::Unreachable;
 use crate::model::credentials::Login;
 use crate::model::replay::{Attempt, Depth, Offered, Plan};
 use crate::node_config::{Endpoint, Route};
@@ -40,11 +42,18 @@ pub struct Prober {
     roots: Roots,
     per_registry: PerKeyLimit,
     cooldowns: Cooldowns,
+    unreachable: Unreachable,
 }
 
 impl Prober {
     pub fn new(guard: Guard, roots: Roots) -> Self {
-        Prober { guard, roots, per_registry: PerKeyLimit::new(limits::PER_REGISTRY), cooldowns: Cooldowns::default() }
+        Prober {
+            guard,
+            roots,
+            per_registry: PerKeyLimit::new(limits::PER_REGISTRY),
+            cooldowns: Cooldowns::default(),
+            unreachable: Unreachable::default(),
+        }
     }
 
     /// Tries each login at each endpoint until one attempt passes, as kubelet and the runtime do.
@@ -85,15 +94,25 @@ impl Prober {
         let endpoint = target.endpoint;
         let login = target.login.map(Login::id);
         let _permit = self.per_registry.acquire(&authority(&endpoint.url)).await;
+        let in_place_of_new = |earlier| Attempt {
+            login: target.offered.clone(),
+            mirror: endpoint.mirror,
+            source: endpoint.source.clone(),
+            ..earlier
+        };
         if plan.depth > Depth::Connect
             && let Some(earlier) = self.cooldowns.get(endpoint, &login)
         {
-            let source = endpoint.source.clone();
-            return Attempt { login: target.offered, mirror: endpoint.mirror, source, ..earlier };
+            return in_place_of_new(earlier);
         }
-        let attempt = target.run(plan).await;
-        self.cooldowns.record(endpoint, login, &attempt);
-        attempt
+        let key = unreachable::Key::new(endpoint, target.network.proxy);
+        match self.unreachable.attempt(key, target.run(plan)).await {
+            Ok(attempt) => {
+                self.cooldowns.record(endpoint, login, &attempt);
+                attempt
+            }
+            Err(earlier) => in_place_of_new(*earlier),
+        }
     }
 }
 

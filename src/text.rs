@@ -132,6 +132,14 @@ pub fn list<T: AsRef<str>>(items: &[T], max: usize) -> String {
     }
 }
 
+/// "1 pod", "2 pods".
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    match number.to_string().as_str() {
+        "1" => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
 /// SHA-256 of the parts in hex, which stays the same from release to release.
 pub fn stable_hash(parts: &[&str]) -> String {
     sha256_hex(parts.join("\0").as_bytes())

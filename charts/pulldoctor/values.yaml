@@ -41,6 +41,12 @@ diagnoses:
   # Let a diagnosis name another namespace's NodePort Service.
   nameOtherNamespaces: false
 
+earlyWarning:
+  # Check running workloads' images, and report those that a new pod could not pull. See docs/early-warning.md.
+  enabled: false
+  # How often each image is checked.
+  interval: 1h
+
 # PEM certificates that the controller's probes trust besides the public roots. Agents use their node's.
 extraCaCertificates: ""
 
@@ -136,6 +142,7 @@ prometheusRule:
     failingRepeatedly: {enabled: true, severity: warning, window: 1h, times: 3}
     registryFailing: {enabled: true, severity: critical, delay: 5m, namespaces: 3}
     nodeFailing: {enabled: true, severity: warning, delay: 5m, diagnoses: 2}
+    atRisk: {enabled: true, severity: warning, delay: 15m}
     down: {enabled: true, severity: warning, delay: 10m}
 
 dashboard:

@@ -52,7 +52,7 @@ pub fn body(page: &mut Page, facts: &[(&str, String)], status: &PullDiagnosisSta
         page.gap();
     }
     for other in &status.other_causes {
-        let pods = count(usize::try_from(other.pod_count).unwrap_or_default(), "pod");
+        let pods = text::count(other.pod_count, "pod");
         field(page, "Also", &format!("{}, for {pods}: {}", other.cause, other.summary));
     }
     for note in notes {
@@ -65,11 +65,6 @@ pub fn field(page: &mut Page, label: &str, value: &str) {
     if !value.is_empty() {
         page.row(INDENT, (DIM, label), LABEL_WIDTH, (PLAIN, value));
     }
-}
-
-/// "1 pod", "2 pods".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The first few of `total` names.
@@ -92,6 +87,8 @@ fn heading(page: &mut Page, status: &PullDiagnosisStatus) {
     };
     let (style, remark) = if status.is_waiting() {
         (DOUBTFUL, "(waiting; nothing has failed)".to_owned())
+    } else if status.is_at_risk() {
+        (DOUBTFUL, format!("(at risk: no pod fails yet{fix_in})"))
     } else if status.state != State::Failing.name() {
         (GOOD, format!("({})", status.state.to_lowercase()))
     } else if is(Confidence::Unknown) {

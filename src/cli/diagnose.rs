@@ -1,5 +1,7 @@
 //! `pulldoctor diagnose`: why pods fail to pull now, by the controller's diagnosis or by one made here.
 
+mod incidents;
+mod namesakes;
 mod start_failures;
 mod stored;
 mod target;
@@ -15,6 +17,7 @@ use kube::Resource;
 use kube::api::ListParams;
 use serde::Serialize;
 
+use self::incidents::RejectedLogin;
 use self::stored::{ControllerStatus, Stored};
 use self::target::Target;
 use super::connection::{self, Connection, reason};
@@ -65,6 +68,11 @@ struct Diagnosis {
     pull_diagnosis: Option<String>,
     #[serde(flatten)]
     status: PullDiagnosisStatus,
+    #[serde(skip)]
+    rejected_login: Option<RejectedLogin>,
+    /// When the first of its pods was made, for a diagnosis that nobody has kept.
+    #[serde(skip)]
+    waiting_since: Option<Timestamp>,
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
@@ -105,15 +113,33 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
         return Err(anyhow!(target.not_found(&scope)));
     }
 
+    namesakes::add(&cluster, &investigator, &mut diagnoses).await;
+    note_waiting_times(&pods, &mut diagnoses);
+
     options.output.print(&diagnoses, |page| {
         if diagnoses.is_empty() {
             let subject = target.map(|target| format!("for {target} ")).unwrap_or_default();
             page.paragraph(0, &format!("No image pull is failing {subject}in {scope}."));
         }
+        if options.all_namespaces {
+            return incidents::describe(page, &diagnoses);
+        }
         for diagnosis in &diagnoses {
             describe::diagnosis(page, &diagnosis.facts(), &diagnosis.status);
         }
     })
+}
+
+/// A pod that has never started has failed since about the time that it was made.
+fn note_waiting_times(pods: &[Pod], diagnoses: &mut [Diagnosis]) {
+    let pending = pods.iter().filter(|pod| pod.status.phase == "Pending");
+    let created: HashMap<ObjectKey, Timestamp> =
+        pending.filter_map(|pod| Some((ObjectKey::of(pod), pod.metadata.creation_timestamp.as_ref()?.0))).collect();
+    for diagnosis in diagnoses {
+        let names = diagnosis.status.affected.iter().flat_map(|affected| &affected.pods);
+        let keys = names.map(|name| ObjectKey { namespace: diagnosis.namespace.clone(), name: name.clone() });
+        diagnosis.waiting_since = keys.filter_map(|key| created.get(&key).copied()).min();
+    }
 }
 
 /// By the pods' statuses, and by their events: only those tell of a pause image, or of the error behind a back-off.
@@ -177,7 +203,15 @@ async fn diagnose(
     if is_stopped {
         status.notes.push("The controller is not running, so its PullDiagnosis was not used.".to_owned());
     }
-    Ok(Diagnosis { image: group.spec.image, namespace, workload: group.spec.workload, pull_diagnosis: None, status })
+    Ok(Diagnosis {
+        image: group.spec.image,
+        namespace,
+        workload: group.spec.workload,
+        pull_diagnosis: None,
+        status,
+        rejected_login: None,
+        waiting_since: None,
+    })
 }
 
 fn unread(error: Arc<kube::Error>) -> anyhow::Error {
@@ -185,6 +219,13 @@ fn unread(error: Arc<kube::Error>) -> anyhow::Error {
 }
 
 impl Diagnosis {
+    /// With its namespace. Pods without a workload go by the first of them.
+    fn qualified_name(&self) -> String {
+        let first_pod = self.status.affected.as_ref().and_then(|affected| affected.pods.first());
+        let name = self.workload.as_ref().map(|workload| &workload.name).or(first_pod);
+        format!("{}/{}", self.namespace, name.unwrap_or(&self.image))
+    }
+
     fn facts(&self) -> [(&str, String); 4] {
         let workload = self.workload.as_ref().map(|workload| format!("{} {}", workload.kind, workload.name));
         let source = match &self.pull_diagnosis {

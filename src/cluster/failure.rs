@@ -113,9 +113,8 @@ impl PodFacts {
 }
 
 impl Failure {
-    /// The image as it may be published. People put a login into its name, which makes it invalid.
     pub fn shown_image(&self) -> String {
-        Reference::parse(&self.image).map_or_else(|_| text::redact(&self.image), |_| self.image.clone())
+        shown_image(&self.image)
     }
 
     /// Whether only a back-off is known, without the error that led to it.
@@ -190,6 +189,11 @@ impl Failure {
         let failed_at = self.failed_at.max(event.last_timestamp);
         is_ours.then(|| Failure { failed_at, ..self.with_trigger(Trigger::Failed(symptom)) })
     }
+}
+
+/// The image as it may be published. People put a login into its name, which makes it invalid.
+pub fn shown_image(image: &str) -> String {
+    Reference::parse(image).map_or_else(|_| text::redact(image), |_| image.to_owned())
 }
 
 /// Whether the error can be about this image. Runtimes name it in their own form.

@@ -56,7 +56,7 @@ pub fn as_workload(owner: &OwnerReference) -> Workload {
 }
 
 /// With its API group unless it is built in, so that an operator's `StatefulSet` isn't taken for Kubernetes' own.
-pub fn kind(owner: &OwnerReference) -> String {
+pub fn qualified_kind(owner: &Workload) -> String {
     match owner.api_version.split_once('/') {
         None | Some(("apps" | "batch", _)) => owner.kind.clone(),
         Some((group, _)) => format!("{}.{group}", owner.kind),
@@ -216,7 +216,7 @@ mod tests {
     #[test]
     fn an_operators_kind_is_told_from_the_built_in_one() {
         let of = |api_version: &str| {
-            kind(&OwnerReference { api_version: api_version.into(), kind: "Job".into(), ..Default::default() })
+            qualified_kind(&Workload { api_version: api_version.into(), kind: "Job".into(), name: String::new() })
         };
         assert_eq!([of("batch/v1"), of("batch.volcano.sh/v1alpha1")], ["Job", "Job.batch.volcano.sh"]);
     }

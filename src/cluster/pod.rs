@@ -1,6 +1,6 @@
 //! Pods and their events, cut down to what a pull concerns. The rest is skipped while it is parsed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
@@ -14,6 +14,8 @@ use crate::model::symptom::Symptom;
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Stands for the label by which a pod of a DaemonSet or a StatefulSet names its template.
 pub const REVISION: &str = "controller-revision-hash";
+/// With the value `false` on a namespace, a workload or a pod template, it opts out of early warning.
+pub const EARLY_WARNING: &str = "pulldoctor.dev/early-warning";
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
@@ -280,7 +282,7 @@ impl PodEvent {
     }
 }
 
-fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+pub fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Lean {
@@ -302,6 +304,8 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         generation: Option<String>,
         #[serde(rename = "controller-revision-hash")]
         revision: Option<String>,
+        #[serde(rename = "pulldoctor.dev/early-warning")]
+        early_warning: Option<String>,
     }
     #[derive(Deserialize)]
     struct Annotations {
@@ -319,7 +323,12 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         deletion_timestamp: lean.deletion_timestamp,
         owner_references: lean.owner_references,
         labels: lean.labels.and_then(|labels| {
-            only(TEMPLATE_HASH, labels.template_hash).or_else(|| only(REVISION, labels.generation.or(labels.revision)))
+            let revision = labels.generation.or(labels.revision);
+            let kept =
+                [(TEMPLATE_HASH, labels.template_hash), (REVISION, revision), (EARLY_WARNING, labels.early_warning)];
+            let kept: BTreeMap<_, _> =
+                kept.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+            (!kept.is_empty()).then_some(kept)
         }),
         annotations: lean.annotations.and_then(|annotations| only(MIRROR, annotations.mirror)),
         ..ObjectMeta::default()

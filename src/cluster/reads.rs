@@ -28,7 +28,7 @@ use crate::model::reference::Reference;
 use crate::support::sync::Shared;
 use crate::text;
 
-const MAX_SECRETS: usize = 32;
+pub const MAX_SECRETS: usize = 32;
 /// Of a pod's pull Secrets together. They stay in memory for as long as it fails.
 const MAX_SECRET_BYTES: usize = 128 << 10;
 /// Each reply may have over a megabyte.
@@ -239,7 +239,7 @@ impl Cluster {
         Ok(Some(Owner {
             template_images: direct.filter(|direct| direct.made(pod)).map(|direct| direct.template.container_images()),
             has_history: object.as_ref().is_some_and(|object| object.has_history),
-            kind: owner::kind(&owner),
+            kind: owner::qualified_kind(&owner::as_workload(&owner)),
             name: owner.name,
             template_secrets: object.as_ref().map(|object| object.template.secret_names()),
             manager: object.and_then(|object| object.manager),

@@ -11,12 +11,12 @@ use crate::model::verdict::{Health, Outcome, Recovery, Verdict};
 use crate::text;
 
 vocabulary! {
-    State { Failing, Waiting, Recovering, Resolved }
+    State { Failing, Waiting, Recovering, AtRisk, Resolved }
 }
 
 vocabulary! {
-    /// Why a diagnosis is resolved.
-    Ending { Pulled, PodsGone }
+    /// Why a diagnosis is resolved. The last two end an early warning.
+    Ending { Pulled, PodsGone, Pullable, NoLongerChecked }
 }
 
 /// How a diagnosis stands while none of its pods fails.
@@ -32,6 +32,7 @@ pub enum Outlook {
 const DIAGNOSED: &str = "Diagnosed";
 const ACTION_REQUIRED: &str = "ActionRequired";
 const RESOLVED: &str = "Resolved";
+const AT_RISK: &str = "AtRisk";
 /// The reason of `ActionRequired` while the error no longer shows and the pull is not known to pass.
 const MAY_BE_OVER: &str = "MayBeOver";
 /// The reason of `ActionRequired` while the outlook is quiet.
@@ -84,11 +85,11 @@ impl Verdict {
     /// The verdict behind a stored status. `None` if it is resolved, or has words that this release doesn't know.
     pub fn from_status(status: &PullDiagnosisStatus, now: Timestamp) -> Option<Verdict> {
         let outcome = match status.state.parse().ok()? {
-            State::Failing if status.condition(ACTION_REQUIRED)?.reason == MAY_BE_OVER => Outcome::MayBeOver,
+            State::Failing if status.may_be_over() => Outcome::MayBeOver,
             State::Failing => Outcome::Fails,
             State::Waiting => Outcome::Waiting,
             State::Recovering => Outcome::Recovering { since: now },
-            State::Resolved => return None,
+            State::AtRisk | State::Resolved => return None,
         };
         let [reference_valid, registry_reachable, authorized, image_available, node_healthy] =
             HEALTH.map(|kind| status.truth(kind));
@@ -98,12 +99,13 @@ impl Verdict {
             scope: status.scope.parse().ok()?,
             fix_in: status.fix_in.parse().ok()?,
             retry: if status.truth(ACTION_REQUIRED)? { Retry::WontHelp } else { Retry::MayHelp },
-            summary: status.summary.clone(),
+            summary: status.own_summary().to_owned(),
             endpoint: status.endpoint.clone(),
             reproduced_from: status.reproduced_from.as_deref().map(str::parse).transpose().ok()?,
             outcome,
             recovery: (!matches!(outcome, Outcome::Fails | Outcome::Waiting))
                 .then_some(Recovery { since: now, failure_summary: None }),
+            not_checked: None,
             fixes: status.fixes.iter().map(read_fix).collect(),
             runtime_error: status.runtime_error.clone(),
             credentials: status.credentials.iter().map(read_credential).collect::<Option<_>>()?,
@@ -160,9 +162,21 @@ fn read_probe(probe: &api::Probe) -> Option<Probe> {
 }
 
 impl PullDiagnosisStatus {
-    #[cfg(test)]
     pub(crate) fn needs_action(&self) -> bool {
         self.truth(ACTION_REQUIRED) == Some(true)
+    }
+
+    pub(crate) fn may_be_over(&self) -> bool {
+        self.condition(ACTION_REQUIRED).is_some_and(|condition| condition.reason == MAY_BE_OVER)
+    }
+
+    /// The verdict's summary, without what the controller has added of other workloads or of running pods.
+    pub(crate) fn own_summary(&self) -> &str {
+        let has_additions = self.outage.is_some() || self.running.is_some();
+        match self.condition(DIAGNOSED) {
+            Some(diagnosed) if has_additions => &diagnosed.message,
+            _ => &self.summary,
+        }
     }
 
     fn condition(&self, kind: &str) -> Option<&Condition> {
@@ -188,6 +202,25 @@ impl PullDiagnosisStatus {
         self.state == State::Waiting.name()
     }
 
+    pub(crate) fn is_at_risk(&self) -> bool {
+        self.state == State::AtRisk.name()
+    }
+
+    /// This status as an early warning.
+    pub(crate) fn at_risk(mut self, running: api::Running, now: Timestamp) -> Self {
+        const NO_POD_YET: &str = "No pod fails, and the next one would.";
+        self.state = State::AtRisk.name().to_owned();
+        self.affected = Some(api::Affected::default());
+        self.running = Some(running);
+        self.set(condition(ACTION_REQUIRED, Some(false), AT_RISK, NO_POD_YET, now));
+        self.set(condition(AT_RISK, Some(true), &self.cause, NO_POD_YET, now));
+        self
+    }
+
+    pub(crate) fn at_risk_since(&self) -> Option<Timestamp> {
+        self.condition(AT_RISK).filter(|at_risk| at_risk.status == "True").map(|at_risk| at_risk.last_transition_time.0)
+    }
+
     pub(crate) fn pod_count(&self) -> i32 {
         self.affected.as_ref().map_or(0, |affected| affected.pod_count)
     }
@@ -202,6 +235,7 @@ impl PullDiagnosisStatus {
     pub(crate) fn without_pods(mut self, outlook: Outlook, now: Timestamp) -> Self {
         self.affected.get_or_insert_default().pod_count = 0;
         self.other_causes.clear();
+        self.set_outage(None);
         let Outlook::Ended(ending) = outlook else {
             self.set(condition(RESOLVED, Some(false), &self.cause, NO_POD_FAILS, now));
             if outlook == Outlook::Quiet {
@@ -210,14 +244,20 @@ impl PullDiagnosisStatus {
             return self;
         };
         self.state = State::Resolved.name().to_owned();
+        self.summary = self.own_summary().to_owned();
+        self.running = None;
+        self.conditions.retain(|condition| condition.type_ != AT_RISK);
         let message = match ending {
             Ending::Pulled => "The image was pulled.",
             Ending::PodsGone => "No pod waits for the image any more.",
+            Ending::Pullable => "The image can be pulled again.",
+            Ending::NoLongerChecked => "The workload no longer needs the image, or its pull is no longer checked.",
         };
         self.set(condition(ACTION_REQUIRED, Some(false), ending.name(), message, now));
         self.set(condition(RESOLVED, Some(true), ending.name(), message, now));
-        if ending == Ending::Pulled {
-            for healthy in health_conditions(Health { node_healthy: Some(true), ..Health::PASSING }, "", now) {
+        if matches!(ending, Ending::Pulled | Ending::Pullable) {
+            let node_healthy = (ending == Ending::Pulled).then_some(true);
+            for healthy in health_conditions(Health { node_healthy, ..Health::PASSING }, "", now) {
                 self.set(healthy);
             }
         }
@@ -236,6 +276,10 @@ impl PullDiagnosisStatus {
         self.last_failure_time = Some(time(last_failure));
         self.first_failure_time = self.last_failure_time.clone();
         let Some(earlier) = earlier else { return };
+        if earlier.condition(AT_RISK).is_some() && self.condition(AT_RISK).is_none() {
+            let changed_at = self.conditions.iter().map(|condition| condition.last_transition_time.0).max();
+            self.set(condition(AT_RISK, Some(false), &self.state, "", changed_at.unwrap_or(last_failure)));
+        }
         let is_reopened = earlier.resolved_at().is_some() && self.resolved_at().is_none();
         if !is_reopened && earlier.first_failure_time.is_some() {
             self.first_failure_time = earlier.first_failure_time.clone();
@@ -315,6 +359,11 @@ fn condition(kind: &str, truth: Option<bool>, reason: &str, message: &str, now: 
 /// In whole seconds, as the API server stores it.
 pub fn time(at: Timestamp) -> Time {
     Time(Timestamp::from_second(at.as_second()).unwrap_or(at))
+}
+
+/// As a sentence gives it.
+pub fn clock_time(at: Timestamp) -> String {
+    at.strftime("%Y-%m-%d %H:%M UTC").to_string()
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use super::events::EventWriter;
 use super::metrics::DiagnosisMetrics;
 use super::state::messages::{Action, CallId, Input};
 use super::state::{Decision, State};
-use super::{Context, calls, watches};
+use super::{Context, calls, checks, watches};
 use crate::cluster::ObjectKey;
 
 /// How far the watches may get ahead, and how many inputs one decision takes in.
@@ -98,6 +98,12 @@ impl Leader {
                     let workload = calls::read_workload(&context, &pod).await;
                     Input::WorkloadRead { owner_uid, workload }
                 });
+            }
+            Action::ListWorkloads(scope) => {
+                self.spawn(move || async move { checks::list(&context, scope).await });
+            }
+            Action::CheckImage { image, pulls } => {
+                self.spawn(move || async move { checks::check_image(&context, image, pulls).await });
             }
             Action::Call(id, diagnosis, call) => {
                 let task = self

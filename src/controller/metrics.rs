@@ -15,6 +15,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::state::messages::Forecast;
 use crate::agent::Agents;
 use crate::api::{PullDiagnosisSpec, PullDiagnosisStatus};
 use crate::model::evidence::Position;
@@ -23,7 +24,7 @@ use crate::model::reference::Reference;
 const QUEUES: [&str; 4] = ["owners", "pods", "inquiries", "events"];
 const OPERATIONS: [&str; 8] =
     ["watch", "read", "write_diagnosis", "write_event", "lease", "serve_agents", "task", "metrics"];
-const DROPS: [&str; 2] = ["namespace_limit", "event_backlog"];
+const DROPS: [&str; 3] = ["namespace_limit", "event_backlog", "early_warning_limit"];
 /// Tenants choose the registries' names. Pulls from any further one are counted together.
 const MAX_REGISTRIES: usize = 100;
 const OTHER_REGISTRIES: &str = "other";
@@ -41,6 +42,7 @@ pub struct Metrics {
     queues: Family<Label, Gauge>,
     errors: Family<Label, Counter>,
     dropped: Family<Label, Counter>,
+    checks: Family<[(&'static str, &'static str); 2], Counter>,
     probes: Family<Label, Histogram>,
     writes: Family<Label, Histogram>,
     collector: Arc<DiagnosisCollector>,
@@ -79,18 +81,32 @@ impl Metrics {
             queues: Family::default(),
             errors: Family::default(),
             dropped: Family::default(),
+            checks: Family::default(),
             probes: durations(),
             writes: durations(),
             collector: Arc::new(DiagnosisCollector { agents, ..DiagnosisCollector::default() }),
         };
-        let Metrics { registry, leader, open_pulls, pulls, queues, errors, dropped, probes, writes, collector, .. } =
-            &mut metrics;
+        let Metrics {
+            registry,
+            leader,
+            open_pulls,
+            pulls,
+            queues,
+            errors,
+            dropped,
+            checks,
+            probes,
+            writes,
+            collector,
+            ..
+        } = &mut metrics;
         registry.register("pulldoctor_pulls_in_progress", "Pulls that have begun and not ended", open_pulls.clone());
         registry.register("pulldoctor_pull_duration_seconds", "Time that a runtime took to pull", pulls.clone());
         registry.register("pulldoctor_leader", "Whether this replica leads", leader.clone());
         registry.register("pulldoctor_queue_depth", "Work that waits or is under way", queues.clone());
         registry.register("pulldoctor_errors", "Failures of the controller's own work", errors.clone());
         registry.register("pulldoctor_dropped", "Work that a limit turned away", dropped.clone());
+        registry.register("pulldoctor_early_warning_checks", "Checks of a workload's image, by result", checks.clone());
         registry.register("pulldoctor_probe_duration_seconds", "Time to replay a pull", probes.clone());
         registry.register("pulldoctor_write_duration_seconds", "Time of a write to the API server", writes.clone());
         registry.register_collector(Box::new(collector.clone()));
@@ -115,6 +131,16 @@ impl Metrics {
 
     pub fn dropped(&self, reason: &'static str) {
         self.dropped.get_or_create(&[("reason", reason)]).inc();
+    }
+
+    pub fn checked(&self, forecast: &Forecast) {
+        let (result, reason) = match forecast {
+            Forecast::Pulls => ("Pulls", ""),
+            Forecast::AtRisk(..) => ("AtRisk", ""),
+            Forecast::NotChecked(why) => ("NotChecked", why.name()),
+            Forecast::NotNeeded => return,
+        };
+        self.checks.get_or_create(&[("result", result), ("reason", reason)]).inc();
     }
 
     pub fn probed(&self, from: &Position, took: Duration) {

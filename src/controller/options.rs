@@ -55,6 +55,13 @@ pub struct Options {
     #[arg(long, value_name = "COUNT", default_value = "250", value_parser = flags::count)]
     pub max_diagnoses_per_namespace: std::num::NonZeroUsize,
 
+    /// Check running workloads' images, and warn of those that could not be pulled again
+    #[arg(long)]
+    pub early_warning: bool,
+    /// How often each image is checked
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = flags::interval)]
+    early_warning_interval: Duration,
+
     /// Addresses that no probe may go to (repeatable)
     #[arg(long, value_name = "CIDR", value_parser = flags::range)]
     pub deny_range: Vec<IpNet>,
@@ -109,6 +116,7 @@ impl Options {
             max_diagnoses_per_namespace: self.max_diagnoses_per_namespace.get(),
             excluded_namespaces: self.exclude_namespace.clone(),
             has_agents: self.agent_service_account.is_some(),
+            early_warning_interval: self.early_warning.then_some(self.early_warning_interval),
             rules: diagnose,
         }
     }

@@ -2,20 +2,24 @@
 //!
 //! ```text
 //! Input -> tracker -+----------------+-> members -> diagnoses -> diagnosis -+- investigation -> answers, nodes
-//!                   +- long_pulls ---+                                      +- resolution
-//!                   '- inspections --'                                      '- stored                  -> Action
+//!                   +- long_pulls ---+                |   |                 +- resolution
+//!                   '- inspections --'                |   '- outages        +- risk
+//! Input -> early_warning -----------------------------'                     '- stored                  -> Action
 //! ```
 
 mod answers;
 mod diagnoses;
 mod diagnosis;
+mod early_warning;
 mod inspections;
 mod investigation;
 mod long_pulls;
 mod members;
 pub mod messages;
 mod nodes;
+mod outages;
 mod resolution;
+mod risk;
 mod step;
 mod stored;
 mod tracker;
@@ -28,12 +32,15 @@ use kube::runtime::watcher::Event;
 
 pub use self::answers::MAX_SHARED_FAILURE_AGE;
 use self::diagnoses::Diagnoses;
+use self::early_warning::EarlyWarning;
 use self::members::Change;
 use self::messages::{Action, Input, WatchScope};
 use self::resolution::Sighting;
 pub use self::step::{POLL, Settings};
 use self::tracker::Tracker;
 use crate::cluster::pulls::ENDINGS;
+use crate::cluster::status::Ending;
+use crate::cluster::workloads::NextPull;
 use crate::cluster::{Pod, PodEvent};
 use crate::model::reference::Reference;
 
@@ -46,6 +53,7 @@ const ROUNDS: usize = 3;
 pub struct State {
     tracker: Tracker,
     diagnoses: Diagnoses,
+    early_warning: Option<EarlyWarning>,
     /// The scopes whose diagnoses wait, so that none acts on half of a list.
     unsynced: BTreeMap<WatchScope, FirstLists>,
     actions: Vec<Action>,
@@ -68,6 +76,7 @@ impl State {
     pub fn new(settings: Settings, scopes: Vec<WatchScope>) -> Self {
         State {
             tracker: Tracker::new(settings.slow_pull_after),
+            early_warning: settings.early_warning_interval.map(|it| EarlyWarning::new(it, settings.recheck_interval)),
             diagnoses: Diagnoses::new(settings),
             unsynced: scopes.into_iter().map(|scope| (scope, FirstLists::default())).collect(),
             actions: Vec::new(),
@@ -87,6 +96,15 @@ impl State {
             Input::Inspected { image, is_at_fault } => self.tracker.on_inspected(image, is_at_fault, now),
             Input::WorkloadRead { owner_uid, workload } => self.tracker.members.on_workload(&owner_uid, workload),
             Input::Reply(id, reply) => self.diagnoses.on_reply(id, reply, now),
+            Input::WorkloadsListed(scope, pulls) => self.on_workloads(scope, pulls, now),
+            Input::ImageChecked { image, began, forecasts } => {
+                if let Some(early_warning) = &mut self.early_warning {
+                    early_warning.on_checked(&image, &forecasts, now);
+                }
+                for (pull, forecast) in forecasts {
+                    self.diagnoses.on_forecast(&pull, forecast, began, now);
+                }
+            }
         }
         self.apply_changes(now);
     }
@@ -104,11 +122,29 @@ impl State {
             }
             self.apply_changes(now);
         }
-        let wake_at = [grace_end, next_timer, self.tracker.next_timer()].into_iter().flatten().min();
+        let next_check = self.early_warning.as_mut().and_then(|early_warning| {
+            let diagnoses = &self.diagnoses;
+            early_warning.decide(
+                |host| diagnoses.is_probing(host),
+                |key| diagnoses.has_pods(key),
+                now,
+                &mut self.actions,
+            )
+        });
+        let wake_at = [grace_end, next_timer, next_check, self.tracker.next_timer()].into_iter().flatten().min();
         Decision {
             actions: std::mem::take(&mut self.actions),
             wake_at,
             open_pulls: self.tracker.long_pulls.open_pulls(),
+        }
+    }
+
+    fn on_workloads(&mut self, scope: WatchScope, pulls: Option<Vec<NextPull>>, now: Timestamp) {
+        let Some(early_warning) = &mut self.early_warning else { return };
+        let Some(pulls) = pulls else { return early_warning.on_list_failed(scope, now) };
+        let stored = self.diagnoses.at_risk_in(&scope);
+        for key in early_warning.on_list(scope, pulls, stored, now) {
+            self.diagnoses.end_risk(&key, Ending::NoLongerChecked);
         }
     }
 
@@ -129,6 +165,9 @@ impl State {
             Sighting::Listed => self.tracker.on_pod(&pod, false, now),
             Sighting::Changed => self.tracker.on_pod(&pod, true, now),
             Sighting::Deleted => self.tracker.on_pod_deleted(&pod, now),
+        }
+        if let (Sighting::Deleted, Some(early_warning)) = (sighting, &mut self.early_warning) {
+            early_warning.on_pod_deleted(&pod, now);
         }
         self.apply_changes(now);
         self.diagnoses.on_pod(&pod, sighting, now);
@@ -174,6 +213,9 @@ impl State {
             let is_synced = grace_end(lists).is_some_and(|end| is_complete || end <= now);
             if is_synced {
                 self.diagnoses.wake_all_in(scope);
+                if let Some(early_warning) = &mut self.early_warning {
+                    early_warning.start(scope.clone(), now);
+                }
                 self.actions.push(Action::Synced(scope.clone()));
             }
             !is_synced

@@ -2,9 +2,12 @@
 
 mod api_server;
 mod downloads;
+mod early_warning;
+mod forecasts;
 mod histories;
 mod invariants;
 mod kubelet;
+mod outages;
 mod replies;
 mod scenarios;
 mod simulation;

@@ -114,7 +114,7 @@ impl<'a> Pull<'a> {
 
     pub fn is_prediction(&self) -> bool {
         match self.evidence.trigger {
-            Trigger::NotTried => true,
+            Trigger::NotTried | Trigger::EarlyWarning(_) => true,
             Trigger::Failed(_) | Trigger::TakingLong(_) | Trigger::WontStart(_) => false,
         }
     }

@@ -3,6 +3,7 @@
 mod auth;
 mod content;
 pub mod credentials;
+pub mod early_warning;
 mod fault;
 pub mod health;
 pub mod history;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::model::cloud::Hosting;
 use crate::model::credentials::{Credentials, Login, PullSecret};
+use crate::model::early_warning::ImageInUse;
 use crate::model::long_pull::LongPull;
 use crate::model::node_report::ConfigReport;
 pub use crate::model::owner::Owner;
@@ -57,6 +58,8 @@ pub enum Trigger {
     /// Nobody has tried the pull, so the verdict is a prediction.
     #[default]
     NotTried,
+    /// A prediction for a workload that runs, which is made unasked and so must be sure.
+    EarlyWarning(ImageInUse),
 }
 
 /// Who wants the image: what a fix has to change.
@@ -76,7 +79,7 @@ pub struct Subject {
     pub platforms: Vec<Platform>,
     /// Whether the pull policy is `Never`, for a pull that nobody has tried.
     pub never_pulls: bool,
-    /// Whether the pull policy is `Always`, for a pull that has failed.
+    /// Whether the pull policy is `Always`.
     pub always_pulls: bool,
 }
 
@@ -208,7 +211,7 @@ impl Trigger {
     pub fn symptom(&self) -> Option<&Symptom> {
         match self {
             Trigger::Failed(symptom) => Some(symptom),
-            Trigger::TakingLong(_) | Trigger::WontStart(_) | Trigger::NotTried => None,
+            Trigger::TakingLong(_) | Trigger::WontStart(_) | Trigger::NotTried | Trigger::EarlyWarning(_) => None,
         }
     }
 
@@ -217,7 +220,7 @@ impl Trigger {
         match self {
             Trigger::Failed(symptom) => &symptom.text,
             Trigger::WontStart(failure) => &failure.message,
-            Trigger::TakingLong(_) | Trigger::NotTried => "",
+            Trigger::TakingLong(_) | Trigger::NotTried | Trigger::EarlyWarning(_) => "",
         }
     }
 
@@ -232,7 +235,7 @@ impl Trigger {
                 (queue, pull.is_pod_deleted).hash(&mut hasher);
             }
             Trigger::WontStart(failure) => failure.sign.hash(&mut hasher),
-            Trigger::NotTried => {}
+            Trigger::NotTried | Trigger::EarlyWarning(_) => {}
         }
         hasher.finish()
     }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::model::cause::{Cause, FixIn, Retry, vocabulary};
+use crate::model::early_warning::NotChecked;
 use crate::model::position::Position;
 use crate::model::replay::Step;
 pub use crate::model::report::advice;
@@ -44,6 +45,8 @@ pub struct Verdict {
     pub outcome: Outcome,
     /// Set while the node's error no longer shows in the replays.
     pub recovery: Option<Recovery>,
+    /// Set on an early warning that is not sure, and so is not given.
+    pub not_checked: Option<NotChecked>,
     pub fixes: Vec<Fix>,
     pub runtime_error: Option<String>,
     pub credentials: Vec<Credential>,
@@ -121,6 +124,7 @@ impl Verdict {
             reproduced_from: None,
             outcome: Outcome::Fails,
             recovery: None,
+            not_checked: None,
             fixes: Vec::new(),
             runtime_error: None,
             credentials: Vec::new(),

@@ -44,6 +44,8 @@ pub const PER_REGISTRY: usize = 4;
 pub const PER_NAMESPACE_AND_REGISTRY: usize = PER_REGISTRY - 1;
 pub const PER_NAMESPACE: usize = 16;
 
+/// After a failure to connect, the endpoint is left alone for this long.
+pub const UNREACHABLE_PAUSE: Duration = Duration::from_secs(5);
 pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
 /// Registries lock accounts after repeated failures.
 pub const REJECTED_LOGIN_PAUSE: Duration = Duration::from_secs(60 * 60);

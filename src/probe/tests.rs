@@ -151,3 +151,24 @@ async fn what_a_registry_echoes_of_the_login_is_not_kept() {
     };
     assert_eq!(reply.message.as_deref().map(|words| words.trim_end_matches('=')), Some("got [redacted] in [redacted]"));
 }
+
+#[tokio::test]
+async fn one_connection_to_an_endpoint_that_is_down_stands_for_every_image() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/v2", listener.local_addr().unwrap());
+    let connections = Arc::new(Mutex::new(0));
+    let counted = connections.clone();
+    tokio::spawn(async move {
+        while let Ok(_closed) = listener.accept().await {
+            *counted.lock() += 1;
+        }
+    });
+    let prober = prober(&[]);
+    for number in 0..20 {
+        let endpoints = vec![Endpoint::new(url.parse().unwrap(), &format!("app{number}"))];
+        let fault = replay(&prober, &Route { endpoints, ..Route::default() }, &[]).await;
+        assert_eq!(fault, Some(FaultKind::Reset));
+    }
+    // A slow machine may outlast the pause.
+    assert!(*connections.lock() < 5);
+}

@@ -6,6 +6,11 @@
 (last_over_time({{ first . }}[{{ include "pulldoctor.alerts.grace" . }}] offset {{ last . }}) == 1 unless min_over_time({{ first . }}[{{ last . }}]) == 0)
 {{- end }}
 
+{{/* The diagnoses whose series has kept one value above 0 throughout a delay. Takes (list SERIES DELAY). */}}
+{{- define "pulldoctor.alerts.steady" -}}
+(last_over_time({{ first . }}[{{ include "pulldoctor.alerts.grace" . }}] offset {{ last . }}) > 0 unless changes({{ first . }}[{{ last . }}]) > 0)
+{{- end }}
+
 {{/* An alert's labels and annotations. Takes a dict: root, alert (its values), summary, description and docs. */}}
 {{- define "pulldoctor.alerts.text" -}}
 {{- $rule := .root.Values.prometheusRule -}}

@@ -121,3 +121,8 @@ spec:
 {{- range $paths }}{{ $_ := set $mounts (print "/host" (clean .path)) . }}{{ end -}}
 {{- set $settings "mounts" $mounts | toYaml -}}
 {{- end }}
+
+{{/* The values that an earlier release saved lack this key. */}}
+{{- define "pulldoctor.hasEarlyWarning" -}}
+{{- if (.Values.earlyWarning | default dict).enabled }}true{{ end }}
+{{- end }}

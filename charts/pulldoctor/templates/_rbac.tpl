@@ -52,6 +52,17 @@ subjects:
 - apiGroups: [pulldoctor.dev]
   resources: [pulldiagnoses/status]
   verbs: [update]
+{{- if include "pulldoctor.hasEarlyWarning" . }}
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets]
+  verbs: [list]
+- apiGroups: [batch]
+  resources: [jobs, cronjobs]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [{{ if .Values.watchNamespaces }}get{{ else }}list{{ end }}]
+{{- end }}
 {{- if .Values.agent.enabled }}
 - apiGroups: [""]
   resources: [services]

@@ -54,6 +54,12 @@ spec:
             - --name-other-namespaces
             {{- end }}
             {{- end }}
+            {{- if include "pulldoctor.hasEarlyWarning" . }}
+            - --early-warning
+            {{- with .Values.earlyWarning.interval }}
+            - --early-warning-interval={{ . }}
+            {{- end }}
+            {{- end }}
             {{- if .Values.extraCaCertificates }}
             - --extra-ca-file=/etc/pulldoctor/extra-ca.pem
             {{- end }}

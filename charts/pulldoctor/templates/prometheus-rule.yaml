@@ -2,8 +2,9 @@
 {{- $alerts := .Values.prometheusRule.alerts }}
 {{- $subject := "{{ $labels.namespace }}/{{ or $labels.workload $labels.name }}" }}
 {{- $describe := "For the fix, run: kubectl -n {{ $labels.namespace }} describe pulldiagnosis {{ $labels.name }}." }}
-{{- $list := "For the workloads, run: kubectl get pulldiagnoses -A." }}
-{{- $ofRegistry := `pulldoctor:diagnosis:latest{state="Failing", category=~"Network|Tls|Registry", fix_in!="Workload", scope!="Node", endpoint!=""}` }}
+{{- $list := "For the cause and the workloads, run: kubectl pulldoctor -A." }}
+{{- $atRegistry := `state="Failing", fix_in!="Workload", scope!="Node", endpoint!=""` }}
+{{- $ofRegistry := printf `pulldoctor:diagnosis:latest{%s, category=~"Network|Tls|Registry"}` $atRegistry }}
 {{- $ofNode := `pulldoctor:diagnosis:latest{state="Failing", node!=""}` }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -43,15 +44,28 @@ spec:
           expr: |
             {{ $ofRegistry }}
             and on (endpoint) count by (endpoint) (count by (endpoint, namespace) ({{ $ofRegistry }})) >= {{ .namespaces }}
+        # A number for each kind of outage, and 0 for any other failure, so that none lends its time to another.
+        - record: pulldoctor:diagnosis:registry_fault
+          expr: |
+            max by (namespace, name) (
+              {{- range $index, $kind := list `category="Network"` `category="Tls"` `category="Registry", cause!="RateLimited"` `cause="RateLimited"` }}
+              {{ add1 $index }} * pulldoctor_diagnosis_info{ {{- $atRegistry }}, {{ $kind }}} or
+              {{- end }}
+              0 * pulldoctor_diagnosis_info
+            )
+        # The labels are those of the commonest cause, and the value counts all.
         - alert: ImagePullRegistryFailing
           expr: |
-            topk by (endpoint) (1, count by (endpoint, cause, category, fix_in) (pulldoctor:diagnosis:in_registry_outage))
-            and on (endpoint) (
+            count by (endpoint) (pulldoctor:diagnosis:in_registry_outage)
+            * on (endpoint) group_right () (
+              topk by (endpoint) (1, count by (endpoint, cause, category, fix_in) (pulldoctor:diagnosis:in_registry_outage)) > bool 0
+            )
+            and on (endpoint, category) (
               pulldoctor:diagnosis:in_registry_outage
-              and on (namespace, name) {{ include "pulldoctor.alerts.held" (list "pulldoctor:diagnosis:failing" .delay) }}
+              and on (namespace, name) {{ include "pulldoctor.alerts.steady" (list "pulldoctor:diagnosis:registry_fault" .delay) }}
             )
           {{- include "pulldoctor.alerts.text" (dict "root" $ "alert" . "description" $list
-            "summary" "Pulls from {{ $labels.endpoint }} fail across namespaces: {{ $labels.cause }}") | nindent 10 }}
+            "summary" "Pulls from {{ $labels.endpoint }} fail for {{ $value }} workloads across namespaces: {{ $labels.cause }}") | nindent 10 }}
         {{- end }}
         {{- end }}
 
@@ -61,15 +75,21 @@ spec:
           expr: |
             {{ $ofNode }}
             and on (node) count by (node) ({{ $ofNode }}) >= {{ .diagnoses }}
+        - record: pulldoctor:diagnosis:node_fault
+          expr: |
+            max by (namespace, name) (pulldoctor_diagnosis_info{state="Failing", node!=""} or 0 * pulldoctor_diagnosis_info)
         - alert: ImagePullNodeFailing
           expr: |
-            topk by (node) (1, count by (node, cause, category, fix_in) (pulldoctor:diagnosis:in_node_outage))
+            count by (node) (pulldoctor:diagnosis:in_node_outage)
+            * on (node) group_right () (
+              topk by (node) (1, count by (node, cause, category, fix_in) (pulldoctor:diagnosis:in_node_outage)) > bool 0
+            )
             and on (node) (
               pulldoctor:diagnosis:in_node_outage
-              and on (namespace, name) {{ include "pulldoctor.alerts.held" (list "pulldoctor:diagnosis:failing" .delay) }}
+              and on (namespace, name) {{ include "pulldoctor.alerts.held" (list "pulldoctor:diagnosis:node_fault" .delay) }}
             )
           {{- include "pulldoctor.alerts.text" (dict "root" $ "alert" . "description" $list
-            "summary" "Pulls fail on node {{ $labels.node }}: {{ $labels.cause }}") | nindent 10 }}
+            "summary" "Pulls fail for {{ $value }} workloads on node {{ $labels.node }}: {{ $labels.cause }}") | nindent 10 }}
         {{- end }}
         {{- end }}
 
@@ -120,6 +140,20 @@ spec:
             {{- end }}
           {{- include "pulldoctor.alerts.text" (dict "root" $ "alert" . "description" $describe
             "summary" (printf "New pods of %s keep failing to pull their image: {{ $labels.cause }}" $subject)) | nindent 10 }}
+        {{- end }}
+        {{- end }}
+
+        {{- with mergeOverwrite (dict "enabled" true "severity" "warning" "delay" "15m") ($alerts.atRisk | default dict) }}
+        {{- if .enabled }}
+        - record: pulldoctor:diagnosis:at_risk
+          expr: |
+            max by (namespace, name) (pulldoctor_diagnosis_info{state="AtRisk"} or 0 * pulldoctor_diagnosis_info)
+        - alert: ImagePullAtRisk
+          expr: |
+            max without (state) (pulldoctor:diagnosis:latest{state="AtRisk"})
+            and on (namespace, name) {{ include "pulldoctor.alerts.held" (list "pulldoctor:diagnosis:at_risk" .delay) }}
+          {{- include "pulldoctor.alerts.text" (dict "root" $ "alert" . "description" $describe
+            "summary" (printf "The next pod of %s would fail to pull its image: {{ $labels.cause }}" $subject)) | nindent 10 }}
         {{- end }}
         {{- end }}
 

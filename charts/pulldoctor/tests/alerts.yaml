@@ -151,6 +151,53 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="ImagePullActionRequired", namespace="a", endpoint="mirror.test", cause="CertificateExpired"}'}
 
+  - name: an outage borrows no time from what failed before it, and its alert has the count
+    interval: 1m
+    input_series:
+      - series: pulldoctor_diagnosis_info{namespace="a", name="x", endpoint="r.test", cause="CredentialsRejected", category="Auth", fix_in="Workload", state="Failing"}
+        values: 1x19 stale
+      - series: pulldoctor_diagnosis_info{namespace="b", name="x", endpoint="r.test", cause="RateLimited", category="Registry", fix_in="Registry", state="Failing"}
+        values: 1x19 stale
+      - series: pulldoctor_diagnosis_info{namespace="old", name="x", endpoint="r.test", cause="CertificateUntrusted", category="Tls", fix_in="Node", state="Failing"}
+        values: 1x30
+      - series: pulldoctor_diagnosis_info{namespace="a", name="x", endpoint="r.test", cause="ConnectionRefused", category="Network", fix_in="Registry", state="Failing"}
+        values: _x20 1x10
+      - series: pulldoctor_diagnosis_info{namespace="b", name="x", endpoint="r.test", cause="ConnectionRefused", category="Network", fix_in="Registry", state="Failing"}
+        values: _x20 1x10
+      - series: pulldoctor_diagnosis_info{namespace="c", name="x", endpoint="r.test", cause="ConnectionRefused", category="Network", fix_in="Registry", state="Failing"}
+        values: _x20 1x10
+    alert_rule_test:
+      - {alertname: ImagePullRegistryFailing, eval_time: 20m, exp_alerts: []}
+      - {alertname: ImagePullRegistryFailing, eval_time: 24m, exp_alerts: []}
+      - alertname: ImagePullRegistryFailing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, team: platform, endpoint: r.test, cause: ConnectionRefused, category: Network, fix_in: Registry}
+            exp_annotations:
+              summary: "Pulls from r.test fail for 4 workloads across namespaces: ConnectionRefused"
+              description: "For the cause and the workloads, run: kubectl pulldoctor -A. See docs/causes.md#connectionrefused."
+              runbook_url: https://docs.example.com/causes.md#connectionrefused
+
+  - name: an early warning raises its own alert and no other, and lends no time to the failure that follows
+    interval: 1m
+    input_series:
+      - series: pulldoctor_diagnosis_info{namespace="shop", name="x", cause="TagNotFound", state="AtRisk"}
+        values: 1x39 stale
+      - series: pulldoctor_diagnosis_condition{namespace="shop", name="x", condition="ActionRequired", status="False"}
+        values: 1x39 stale
+      - series: pulldoctor_diagnosis_info{namespace="shop", name="x", cause="TagNotFound", state="Failing"}
+        values: _x40 1x10
+      - series: pulldoctor_diagnosis_condition{namespace="shop", name="x", condition="ActionRequired", status="True"}
+        values: _x40 1x10
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 39m
+        exp_samples:
+          - {value: 1, labels: '{alertname="ImagePullAtRisk", namespace="shop", cause="TagNotFound"}'}
+      - {expr: *firing, eval_time: 44m, exp_samples: []}
+      - {expr: *firing, eval_time: 45m, exp_samples: *tag}
+
   - name: a bad node is one alert, and is not blamed on the registry
     interval: 1m
     input_series:

@@ -3,6 +3,7 @@ watchNamespaces: [shop, blog]
 excludeNamespaces: [kube-system]
 readSecrets: false
 agent: {enabled: true, namespace: agents, preset: openshift}
+earlyWarning: {enabled: true}
 networkPolicy: {enabled: true}
 serviceMonitor: {enabled: true}
 dashboard: {enabled: true}

@@ -1,12 +1,15 @@
 //! The measurements of `docs/performance.md`. Each takes a fresh cluster, so `make bench` runs them one by one.
 
 mod agents;
+mod early_warning;
 mod latency;
 mod memory;
+mod outage;
 mod process;
 mod pulls;
 mod stage;
 mod storm;
+mod timer;
 
 fn main() {
     match std::env::args().nth(1).as_deref() {
@@ -15,7 +18,9 @@ fn main() {
         Some("storm") => storm::run(),
         Some("pulls") => pulls::run(),
         Some("memory") => memory::run(),
-        _ => panic!("name one of latency, agents, storm, pulls and memory, or use `make bench`"),
+        Some("outage") => outage::run(),
+        Some("early-warning") => early_warning::run(),
+        _ => panic!("name one of the parts that the Makefile lists, or use `make bench`"),
     }
 }
 

@@ -45,11 +45,25 @@ impl Stage {
     }
 
     pub fn fail(&self, pod: &str, image: &str) {
-        let state = json!({"waiting": {"reason": "ErrImagePull", "message": self.error.replace(&self.image, image)}});
-        let status =
-            json!({"name": "app", "image": image, "imageID": "", "ready": false, "restartCount": 0, "state": state});
-        api::patch(&format!("{NAMESPACE}/pods/{pod}/status"), &json!({"status": {"containerStatuses": [status]}}));
+        fail_with("bench", pod, image, &self.error.replace(&self.image, image));
     }
+}
+
+pub fn fail_with(namespace: &str, pod: &str, image: &str, error: &str) {
+    set_state(namespace, pod, image, "", &json!({"waiting": {"reason": "ErrImagePull", "message": error}}));
+}
+
+pub fn set_state(namespace: &str, pod: &str, image: &str, image_id: &str, state: &Value) {
+    let status =
+        json!({"name": "app", "image": image, "imageID": image_id, "ready": false, "restartCount": 0, "state": state});
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/status");
+    api::patch(&path, &json!({"status": {"containerStatuses": [status]}}));
+}
+
+/// With the ServiceAccount that the stopped controllers would have made.
+pub fn namespace(name: &str) {
+    api::create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+    api::create(&format!("/api/v1/namespaces/{name}/serviceaccounts"), &json!({"metadata": {"name": "default"}}));
 }
 
 pub fn node(name: &str) {
@@ -82,7 +96,11 @@ pub fn node_with_agent(name: &str) -> Undo {
 
 /// Creates a Deployment, its ReplicaSet, and for each of `nodes` a pod `NAME-INDEX`.
 pub fn workload(name: &str, image: &str, nodes: &[String]) {
-    let labels = json!({"app": name});
+    workload_in("bench", name, image, nodes);
+}
+
+pub fn workload_in(namespace: &str, name: &str, image: &str, nodes: &[String]) {
+    let labels = json!({"app": name, "pod-template-hash": "1"});
     let pod = |node: &str| json!({"nodeName": node, "containers": [{"name": "app", "image": image}]});
     let spec =
         json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod("")}});
@@ -96,13 +114,15 @@ pub fn workload(name: &str, image: &str, nodes: &[String]) {
         });
         json!({"name": name, "labels": labels, "ownerReferences": [reference]})
     };
-    let apps = "/apis/apps/v1/namespaces/bench";
+    let apps = format!("/apis/apps/v1/namespaces/{namespace}");
     let deployment = api::create(&format!("{apps}/deployments"), &json!({"metadata": {"name": name}, "spec": spec}));
-    let replica_set =
-        api::create(&format!("{apps}/replicasets"), &json!({"metadata": owned(name, &deployment), "spec": spec}));
+    let replica_set = api::create(
+        &format!("{apps}/replicasets"),
+        &json!({"metadata": owned(&format!("{name}-1"), &deployment), "spec": spec}),
+    );
     for (index, node) in nodes.iter().enumerate() {
         api::create(
-            &format!("{NAMESPACE}/pods"),
+            &format!("/api/v1/namespaces/{namespace}/pods"),
             &json!({"metadata": owned(&format!("{name}-{index}"), &replica_set), "spec": pod(node)}),
         );
     }

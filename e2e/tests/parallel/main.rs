@@ -9,6 +9,7 @@ mod credentials;
 mod detection;
 mod fixes;
 mod guard;
+mod incidents;
 mod lifecycle;
 mod limits;
 mod mirrors;

@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 mod chart;
+mod early_warning;
 mod faults;
 mod long_pulls;
 mod misbehaviour;

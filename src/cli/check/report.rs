@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::api::{PullDiagnosisStatus, Workload};
-use crate::cli::describe::{self, count};
+use crate::cli::describe;
 use crate::cli::page::{BAD, DIM, DOUBTFUL, GOOD, PLAIN, Page};
 use crate::cluster::next_pod::Origin;
 use crate::model::evidence::Subject;
@@ -133,6 +133,6 @@ fn tally(checks: &[Check]) -> String {
     if all == 0 {
         "There is no image to check.".to_owned()
     } else {
-        format!("{}: {}.", count(all, "image"), parts.join(", "))
+        format!("{}: {}.", text::count(all, "image"), parts.join(", "))
     }
 }

@@ -83,7 +83,7 @@ impl Stored {
     /// Whether it speaks of the group's failures. With mixed causes, it has the evidence for only one of them.
     pub fn covers(&self, group: &Group) -> bool {
         self.is_open()
-            && self.object.status.as_ref().is_some_and(|status| {
+            && self.object.status.as_ref().filter(|status| !status.is_at_risk()).is_some_and(|status| {
                 (status.other_causes.is_empty() && self.controller == ControllerStatus::Running)
                     || group
                         .failures()
@@ -114,6 +114,8 @@ impl Stored {
             workload: spec.workload,
             pull_diagnosis: metadata.name,
             status,
+            rejected_login: None,
+            waiting_since: None,
         }
     }
 }

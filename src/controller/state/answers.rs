@@ -59,6 +59,8 @@ pub struct Circumstances<'a> {
     /// Whether the node's own pull may have timed out. If not, a replay that does has met a busy moment.
     pub expects_timeouts: bool,
     pub last_failed_at: Option<Timestamp>,
+    /// Whether an outage says when the replays that fail are repeated.
+    pub is_in_outage: bool,
 }
 
 impl Answers {
@@ -84,6 +86,17 @@ impl Answers {
                 entry.follows_a_change = true;
             }
         }
+    }
+
+    /// Has the pull replayed again from each position where it fails. Returns whether there is one.
+    pub fn repeat_failures(&mut self, now: Timestamp) -> bool {
+        let mut failures = self.entries.iter_mut().filter(|entry| entry.shows_a_failure()).peekable();
+        let has_failures = failures.peek().is_some();
+        failures.for_each(|entry| entry.state = EntryState::Expired);
+        if has_failures {
+            self.changed_at = Some(now);
+        }
+        has_failures
     }
 
     /// Asks those that aren't being asked yet, and gives up on what the rules no longer want to know.
@@ -141,6 +154,9 @@ impl Answers {
         let mut has_expired = false;
         for entry in self.entries.iter_mut().filter(|entry| entry.state == EntryState::Valid) {
             let Some(observation) = &entry.observation else { continue };
+            if circumstances.is_in_outage && entry.shows_a_failure() {
+                continue;
+            }
             let lifetime = if circumstances.is_long_pull {
                 step::backoff(FIRST_REMEASUREMENT, entry.tries, interval)
             } else if is_transient(&observation.answer, circumstances) {
@@ -230,6 +246,13 @@ impl Entry {
             tries: 0,
             follows_a_change: false,
         }
+    }
+
+    /// Whether it is a replay of the pod's own image, which failed.
+    fn shows_a_failure(&self) -> bool {
+        let is_own_image = as_request(&self.question).is_some_and(|request| request.purpose != Purpose::TryFix);
+        let replay = self.observation.as_ref().and_then(|observation| as_replay(&observation.answer));
+        self.state == EntryState::Valid && is_own_image && replay.is_some_and(|replay| !replay.passes())
     }
 }
 

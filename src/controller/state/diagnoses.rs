@@ -8,18 +8,23 @@ use kube::ResourceExt;
 use kube::runtime::watcher::Event;
 
 use super::diagnosis::Diagnosis;
-use super::messages::{Action, CallId, Reply, WatchScope};
+use super::early_warning::registry_of;
+use super::messages::{Action, CallId, Forecast, Reply, WatchScope};
 use super::nodes::Nodes;
+use super::outages::Outages;
 use super::resolution::Sighting;
 use super::step::{POLL, Settings, Step};
 use crate::api::PullDiagnosis;
 use crate::cluster::group::{Group, Member};
+use crate::cluster::status::Ending;
+use crate::cluster::workloads::NextPull;
 use crate::cluster::{FailureEnd, ObjectKey, Pod};
 use crate::model::long_pull::Progress;
 
 pub struct Diagnoses {
     settings: Settings,
     nodes: Nodes,
+    outages: Outages,
     entries: BTreeMap<ObjectKey, Entry>,
     /// Failing pods whose namespace has no room for their diagnosis.
     waiting: BTreeMap<ObjectKey, Group>,
@@ -41,11 +46,18 @@ struct Entry {
     panicked_at: Option<Timestamp>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Failure,
+    EarlyWarning,
+}
+
 impl Diagnoses {
     pub fn new(settings: Settings) -> Self {
         Diagnoses {
             nodes: Nodes::new(settings.has_agents),
             settings,
+            outages: Outages::default(),
             entries: BTreeMap::new(),
             waiting: BTreeMap::new(),
             unlisted: BTreeMap::new(),
@@ -59,7 +71,8 @@ impl Diagnoses {
 
     pub fn join(&mut self, member: Member, now: Timestamp) -> Option<Action> {
         let key = member.diagnosis();
-        let has_room = self.entries.contains_key(&key) || (!self.waiting.contains_key(&key) && self.make_room(&key));
+        let has_room = self.entries.contains_key(&key)
+            || (!self.waiting.contains_key(&key) && self.make_room(&key, Need::Failure));
         if has_room {
             self.admit(key, now).join(member, now);
             return None;
@@ -124,6 +137,46 @@ impl Diagnoses {
         }
     }
 
+    /// `began` is when the check did.
+    pub fn on_forecast(&mut self, pull: &NextPull, forecast: Forecast, began: Timestamp, now: Timestamp) {
+        let key = &pull.diagnosis;
+        match forecast {
+            Forecast::Pulls => self.end_risk(key, Ending::Pullable),
+            Forecast::NotChecked(why) if why.may_pass() => {}
+            Forecast::NotChecked(_) | Forecast::NotNeeded => self.end_risk(key, Ending::NoLongerChecked),
+            Forecast::AtRisk(verdict, in_use) => {
+                let is_known = self.entries.contains_key(key);
+                if is_known || (!self.waiting.contains_key(key) && self.make_room(key, Need::EarlyWarning)) {
+                    self.admit(key.clone(), now).on_risk(pull.spec(), &verdict, in_use, began, now);
+                }
+            }
+        }
+    }
+
+    pub fn end_risk(&mut self, key: &ObjectKey, ending: Ending) {
+        if let Some(entry) = self.entries.get_mut(key)
+            && entry.diagnosis.end_risk(ending)
+        {
+            self.awake.insert(key.clone());
+        }
+    }
+
+    pub fn at_risk_in(&self, scope: &WatchScope) -> BTreeSet<ObjectKey> {
+        let at_risk = self.entries.iter().filter(|(key, entry)| scope.contains(key) && entry.diagnosis.is_at_risk());
+        at_risk.map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn has_pods(&self, key: &ObjectKey) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.diagnosis.has_pods())
+    }
+
+    /// Whether the registry is down, or a real failure waits for a replay there.
+    pub fn is_probing(&self, registry: &str) -> bool {
+        let mut callers = self.callers.values().filter_map(|key| self.entries.get(key));
+        self.outages.is_down(registry)
+            || callers.any(|entry| entry.diagnosis.image_under_probe().is_some_and(|it| registry_of(it) == registry))
+    }
+
     /// Whether an open stored diagnosis names this pod.
     pub fn lists_as_failing(&self, pod: &ObjectKey) -> bool {
         let objects = in_namespace(&self.entries, &pod.namespace).filter_map(|(_, entry)| entry.diagnosis.object());
@@ -150,12 +203,22 @@ impl Diagnoses {
         while self.timers.first().is_some_and(|(at, _)| *at <= now) {
             self.awake.extend(self.timers.pop_first().map(|(_, key)| key));
         }
-        while let Some(key) = self.awake.pop_first() {
-            if is_synced(&key) {
-                self.step(&key, now, actions);
+        loop {
+            while let Some(key) = self.awake.pop_first() {
+                if is_synced(&key) {
+                    self.step(&key, now, actions);
+                }
+            }
+            let (notices, next_notice) = self.outages.decide(self.settings.recheck_interval, now);
+            if notices.is_empty() {
+                return self.timers.first().map(|(at, _)| *at).into_iter().chain(next_notice).min();
+            }
+            for (key, notice) in notices {
+                if let Some(diagnosis) = self.wake(key) {
+                    diagnosis.on_notice(notice, now);
+                }
             }
         }
-        self.timers.first().map(|(at, _)| *at)
     }
 
     fn step(&mut self, key: &ObjectKey, now: Timestamp, actions: &mut Vec<Action>) {
@@ -169,6 +232,7 @@ impl Diagnoses {
             wake_at: None,
         };
         entry.step(&mut step, &mut self.nodes);
+        entry.diagnosis.take_part(key, &mut self.outages, now);
         self.progress.extend(entry.diagnosis.progress());
 
         for action in &step.actions {
@@ -186,9 +250,10 @@ impl Diagnoses {
         if let Some(at) = entry.wake_at.take() {
             self.timers.remove(&(at, key.clone()));
         }
-        let may_make_room = has_ended || entry.diagnosis.resolved_at().is_some();
+        let may_make_room = has_ended || entry.diagnosis.resolved_at().is_some() || entry.diagnosis.is_at_risk();
         if has_ended {
             self.entries.remove(key);
+            self.outages.leave(key, false, now);
             actions.push(Action::Forget(key.clone()));
         } else if let Some(at) = step.wake_at {
             entry.wake_at = Some(at);
@@ -226,20 +291,26 @@ impl Diagnoses {
         loop {
             let next = in_namespace(&self.waiting, namespace).next().map(|(key, _)| key.clone());
             match next {
-                Some(key) if self.make_room(&key) => self.admit(key, now),
+                Some(key) if self.make_room(&key, Need::Failure) => self.admit(key, now),
                 _ => return,
             };
         }
     }
 
-    /// A failure takes the place of the diagnosis that has been resolved for longest.
-    fn make_room(&mut self, key: &ObjectKey) -> bool {
+    /// The diagnosis that has been resolved for longest makes way. For a failure, an early warning does too.
+    fn make_room(&mut self, key: &ObjectKey, need: Need) -> bool {
         let staying = || in_namespace(&self.entries, &key.namespace).filter(|(_, entry)| !entry.diagnosis.is_evicted);
         if staying().count() < self.settings.max_diagnoses_per_namespace {
             return true;
         }
-        let oldest = staying().filter_map(|(key, entry)| Some((entry.diagnosis.resolved_at()?, key.clone()))).min();
-        let Some(diagnosis) = oldest.and_then(|(_, key)| self.wake(key)) else { return false };
+        let mut oldest = staying()
+            .filter_map(|(key, entry)| Some((entry.diagnosis.resolved_at()?, key.clone())))
+            .min()
+            .map(|(_, key)| key);
+        if oldest.is_none() && need == Need::Failure {
+            oldest = staying().find(|(_, entry)| entry.diagnosis.is_at_risk()).map(|(key, _)| key.clone());
+        }
+        let Some(diagnosis) = oldest.and_then(|key| self.wake(key)) else { return false };
         diagnosis.is_evicted = true;
         true
     }

@@ -9,12 +9,17 @@ use jiff::Timestamp;
 use super::investigation::Investigation;
 use super::messages::{Action, Announcement, CallId, Reply, WriteResult};
 use super::nodes::Nodes;
+use super::outages::{Notice, Outages, Part, Probing};
 use super::resolution::{Resolution, Sighting};
+use super::risk::{self, Risk};
 use super::step::Step;
 use super::stored::Stored;
-use crate::api::{PullDiagnosis, PullDiagnosisStatus};
+use crate::api::{Outage, PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
 use crate::cluster::group::{self, ErrorClass, Group, MAX_LISTED, Member};
-use crate::cluster::{Failure, FailureEnd, Pod, compose};
+use crate::cluster::shared_cause::SharedCause;
+use crate::cluster::status::Ending;
+use crate::cluster::{Failure, FailureEnd, ObjectKey, Pod, compose};
+use crate::model::early_warning::ImageInUse;
 use crate::model::long_pull::Progress;
 use crate::model::verdict::{Outcome, Verdict};
 
@@ -33,12 +38,18 @@ pub struct Diagnosis {
     findings: Option<PullDiagnosisStatus>,
     /// The status that we stand by, whatever someone makes of the stored one.
     status: Option<Arc<PullDiagnosisStatus>>,
+    /// What it has been told of the others that fail alike.
+    outage: Option<(SharedCause, Outage)>,
+    /// An early warning, which stands until a failure has a verdict.
+    risk: Option<Risk>,
+    /// When a pod last stopped failing. No check from before then counts.
+    last_left_at: Timestamp,
     stored: Stored,
     /// How many pods have joined that the metrics haven't counted.
     uncounted: u64,
     is_reported: bool,
     is_announced: bool,
-    /// Set on a resolved diagnosis whose place is needed before its time.
+    /// Set on a diagnosis without pods whose place is needed before its time.
     pub is_evicted: bool,
 }
 
@@ -52,12 +63,21 @@ impl Diagnosis {
     }
 
     pub fn resolved_at(&self) -> Option<Timestamp> {
-        if self.has_work() { None } else { self.object()?.status.as_ref()?.resolved_at() }
+        if self.has_work() || self.is_at_risk() { None } else { self.object()?.status.as_ref()?.resolved_at() }
     }
 
     /// Whether there is neither a failure nor an object left.
     pub fn has_ended(&self) -> bool {
-        !self.has_work() && self.object().is_none() && !self.stored.is_writing()
+        let is_wanted = self.has_work() || (self.is_at_risk() && !self.is_evicted);
+        !is_wanted && self.object().is_none() && !self.stored.is_writing()
+    }
+
+    pub fn is_at_risk(&self) -> bool {
+        !self.has_work() && self.risk.as_ref().is_some_and(|risk| risk.ending.is_none())
+    }
+
+    pub fn image_under_probe(&self) -> Option<&str> {
+        self.investigations.iter().any(Investigation::is_asking).then_some(&self.group.spec.image)
     }
 
     pub fn awaits(&self, id: CallId) -> bool {
@@ -93,6 +113,7 @@ impl Diagnosis {
             return;
         }
         self.changed_by = Some(failure.clone());
+        self.last_left_at = now;
         if self.group.is_empty() {
             self.resolution.on_last_leave(failure, end, now);
         }
@@ -109,6 +130,7 @@ impl Diagnosis {
         if self.status.is_none() && !self.has_work() {
             self.group.spec = object.spec.clone();
             self.resolution = Resolution::after_failover(object.status.as_ref());
+            self.risk = self.risk.take().or_else(|| object.status.as_ref().and_then(Risk::after_failover));
         }
         self.stored.observe(object);
     }
@@ -122,6 +144,7 @@ impl Diagnosis {
             Reply::Written(result) => {
                 if matches!(result, WriteResult::NamespaceEnding) && !self.has_pods() {
                     self.drop_investigations();
+                    self.risk = None;
                 }
                 self.stored.on_written(result, now);
             }
@@ -135,6 +158,74 @@ impl Diagnosis {
         }
     }
 
+    /// A real failure outranks it, also one that is only between two pods.
+    pub fn on_risk(
+        &mut self,
+        spec: PullDiagnosisSpec,
+        verdict: &Verdict,
+        in_use: ImageInUse,
+        began: Timestamp,
+        now: Timestamp,
+    ) {
+        let is_outranked = self.status.as_ref().is_some_and(|status| {
+            let began_before_end = status.resolved_at().is_some_and(|at| began < at);
+            status.needs_action() || began_before_end || risk::may_be_outdated(verdict, status, now)
+        });
+        if self.has_work() || self.is_evicted || is_outranked || began < self.last_left_at {
+            return;
+        }
+        self.group.spec = spec;
+        self.findings = None;
+        self.resolution = Resolution::default();
+        self.risk = Some(Risk::new(verdict, in_use, now));
+    }
+
+    /// Returns whether there was one.
+    pub fn end_risk(&mut self, ending: Ending) -> bool {
+        let Some(risk) = self.risk.as_mut().filter(|risk| risk.ending.is_none()) else { return false };
+        risk.ending = Some(ending);
+        true
+    }
+
+    pub fn on_notice(&mut self, notice: Notice, now: Timestamp) {
+        match notice {
+            Notice::Reach(outage) => self.outage = outage,
+            Notice::Probe => {
+                let endpoint = self.status.as_ref().and_then(|status| status.endpoint.as_ref());
+                for one in self.investigations.iter_mut().filter(|one| one.fails_at(endpoint)) {
+                    one.repeat_failures(now);
+                }
+            }
+        }
+    }
+
+    /// A verdict that may still change its scope joins no outage, and leaves none.
+    pub fn take_part(&mut self, key: &ObjectKey, outages: &mut Outages, now: Timestamp) {
+        let Some(status) = &self.status else { return };
+        if self.has_pods() && status.outage.is_none() && !self.investigations.iter().all(Investigation::is_settled) {
+            return;
+        }
+        let Some(cause) = SharedCause::of(status) else {
+            self.outage = None;
+            return outages.leave(key, self.has_pods() || status.ending() == Some(Ending::Pulled), now);
+        };
+        self.outage.take_if(|(known, _)| *known != cause);
+        let at_endpoint = || self.investigations.iter().filter(|one| one.fails_at(status.endpoint.as_ref()));
+        let part = Part {
+            cause,
+            workload: self
+                .group
+                .spec
+                .workload
+                .as_ref()
+                .map_or(key.name.clone(), |it| format!("{}/{}", it.kind, it.name)),
+            since: status.outage.as_ref().and_then(|outage| Some(outage.start_time.as_ref()?.0)),
+            probing: at_endpoint().map(Investigation::probing).max().unwrap_or(Probing::Never),
+            is_asking: at_endpoint().any(Investigation::is_asking),
+        };
+        outages.join(key, part, now);
+    }
+
     pub fn drop_investigations(&mut self) {
         self.investigations.clear();
         self.changed_by = self.group.failures().next().cloned();
@@ -144,12 +235,19 @@ impl Diagnosis {
         if self.status.is_none() {
             self.findings = self.object().and_then(|object| object.status.clone());
             self.status = self.findings.clone().map(Arc::new);
+            self.outage = self.findings.as_ref().and_then(|stored| SharedCause::of(stored).zip(stored.outage.clone()));
         }
         self.investigate(step, nodes);
         if !self.has_work() {
             // Its controller died before the first verdict and its pods are gone, or its pods are no longer watched.
             let is_excluded = step.settings.excluded_namespaces.contains(&step.diagnosis.namespace);
-            if self.status.is_none() || is_excluded || self.object().is_none() {
+            if step.settings.early_warning_interval.is_none() {
+                self.end_risk(Ending::NoLongerChecked);
+            }
+            self.is_evicted |= is_excluded;
+            let is_unwanted =
+                if self.is_at_risk() { self.is_evicted } else { self.status.is_none() || self.object().is_none() };
+            if is_unwanted || is_excluded {
                 return self.stored.delete(step);
             }
         }
@@ -189,7 +287,10 @@ impl Diagnosis {
         }
         let failing_nodes: BTreeSet<&str> =
             self.group.failures().filter_map(|failure| failure.pod.node.as_deref()).collect();
+        let endpoint = self.status.as_ref().and_then(|status| status.endpoint.as_ref());
         for investigation in &mut self.investigations {
+            investigation.is_in_outage =
+                self.outage.is_some() && investigation.fails_at(endpoint) && investigation.probing() != Probing::Never;
             if investigation.step(&failing_nodes, nodes, step) {
                 self.is_announced = false;
             }
@@ -244,6 +345,13 @@ impl Diagnosis {
             return None;
         }
         let previous = self.status.clone();
+        if self.investigations.iter().all(Investigation::has_nothing_to_report)
+            && let Some(risk) = &self.risk
+        {
+            let status = risk.status(previous.as_deref(), step.now);
+            self.risk.take_if(|risk| risk.ending.is_some());
+            return self.set_status(status);
+        }
         if !self.investigations.is_empty() {
             let verdicts = self.investigations.iter().filter_map(|one| Some((&**one.verdict()?, &one.class)));
             let mut findings = compose::status(verdicts, previous.as_ref().map(|status| &*status.cause), step.now)?;
@@ -253,6 +361,7 @@ impl Diagnosis {
                 group::affected(self.investigations.iter().flat_map(|one| one.class.failures()))
             });
             self.findings = Some(findings);
+            self.risk = None;
         } else if previous.as_ref().is_some_and(|status| status.resolved_at().is_some()) {
             return previous;
         }
@@ -268,8 +377,15 @@ impl Diagnosis {
                 last_failure = previous.last_failure_time.as_ref().map_or(step.now, |time| time.0);
             }
         }
+        let shared = SharedCause::of(&status);
+        let outage = self.outage.as_ref().filter(|(cause, _)| Some(cause) == shared.as_ref());
+        status.set_outage(outage.map(|(cause, outage)| (cause, outage)));
         status.set_times(previous.as_deref(), last_failure);
-        self.is_reported &= previous.is_some_and(|previous| previous.means_the_same_as(&status));
+        self.set_status(status)
+    }
+
+    fn set_status(&mut self, status: PullDiagnosisStatus) -> Option<Arc<PullDiagnosisStatus>> {
+        self.is_reported &= self.status.as_ref().is_some_and(|previous| previous.means_the_same_as(&status));
         self.status = Some(status.into());
         self.status.clone()
     }

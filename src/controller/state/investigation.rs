@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use super::answers::{Answers, Circumstances};
 use super::messages::{Call, CallId, Reply};
 use super::nodes::{Assignment, Nodes};
+use super::outages::Probing;
 use super::step::{POLL, Step};
 use crate::cluster::Failure;
 use crate::cluster::group::ErrorClass;
-use crate::model::cause::{Category, Cause};
+use crate::model::cause::{Category, Cause, Retry};
 use crate::model::credentials::Credentials;
 use crate::model::evidence::{Answer, Evidence, Position, Question};
+use crate::model::replay::Step as PullStep;
 use crate::model::verdict::{Outcome, Scope, Verdict};
 
 pub struct Investigation {
@@ -34,6 +36,8 @@ pub struct Investigation {
     verdict: Option<Arc<Verdict>>,
     /// Whether it has ever had all its answers.
     is_settled: bool,
+    /// Whether an outage says when its failing replays are repeated.
+    pub is_in_outage: bool,
 }
 
 impl Investigation {
@@ -52,6 +56,7 @@ impl Investigation {
             earlier,
             verdict: None,
             is_settled: false,
+            is_in_outage: false,
         }
     }
 
@@ -76,6 +81,33 @@ impl Investigation {
     /// A pull that takes long is no failure by itself, so nothing is published until a replay has had its say.
     pub fn has_nothing_to_report(&self) -> bool {
         self.class.first().is_taking_long() && self.verdict.is_none()
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.answers.has_pending()
+    }
+
+    pub fn fails_at(&self, endpoint: Option<&String>) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.endpoint.as_ref() == endpoint)
+    }
+
+    pub fn probing(&self) -> Probing {
+        let Some(verdict) = self.verdict.as_ref().filter(|verdict| verdict.outcome == Outcome::Fails) else {
+            return Probing::Never;
+        };
+        let failed_step = verdict.reproduced_from.as_ref().and_then(|from| verdict.failed_step(from));
+        let is_cheap = failed_step.is_some_and(|step| step <= PullStep::Manifest);
+        match (verdict.cause.category(), verdict.cause) {
+            _ if !is_cheap => Probing::Never,
+            (_, Cause::PullStalled | Cause::RegistryError) => Probing::Often,
+            (Category::Network, _) if verdict.retry == Retry::MayHelp => Probing::Often,
+            (Category::Network | Category::Tls | Category::Registry, _) => Probing::InEachInterval,
+            _ => Probing::Never,
+        }
+    }
+
+    pub fn repeat_failures(&mut self, now: Timestamp) {
+        self.has_news |= self.answers.repeat_failures(now);
     }
 
     pub fn awaits(&self, id: CallId) -> bool {
@@ -196,6 +228,7 @@ impl Investigation {
             is_long_pull: self.class.first().is_taking_long(),
             expects_timeouts: matches!(category, Some(Category::Network | Category::Node)),
             last_failed_at: self.class.last_failed_at(),
+            is_in_outage: self.is_in_outage,
         };
         !self.answers.has_pending() && self.answers.expire(&circumstances, step)
     }

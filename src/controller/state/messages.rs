@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::runtime::watcher::Event;
 
 use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus, Workload};
 use crate::cluster::group::ErrorClass;
+use crate::cluster::workloads::NextPull;
 use crate::cluster::{Failure, ImageUse, InspectedImage, ObjectKey, Pod, PodEvent, PodFacts};
 use crate::model::credentials::Credentials;
+use crate::model::early_warning::{ImageInUse, NotChecked};
 use crate::model::evidence::{Evidence, Question};
 use crate::model::observation::{Freshness, Observation};
 use crate::model::verdict::Verdict;
@@ -49,6 +52,13 @@ pub enum Input {
         workload: Option<Workload>,
     },
     Reply(CallId, Reply),
+    /// `None` if the list failed.
+    WorkloadsListed(WatchScope, Option<Vec<NextPull>>),
+    ImageChecked {
+        image: String,
+        began: Timestamp,
+        forecasts: Vec<(Arc<NextPull>, Forecast)>,
+    },
 }
 
 pub enum Action {
@@ -63,6 +73,12 @@ pub enum Action {
     ReadWorkload {
         owner_uid: String,
         pod: Arc<PodFacts>,
+    },
+    ListWorkloads(WatchScope),
+    /// Finds out whether these pulls of one image would pass.
+    CheckImage {
+        image: String,
+        pulls: Vec<Check>,
     },
     /// A diagnosis needs this done. It gets one reply, unless it cancels the call.
     Call(CallId, ObjectKey, Call),
@@ -89,6 +105,22 @@ pub enum Action {
     },
     EventDropped,
     Panicked(ObjectKey),
+}
+
+#[derive(Clone)]
+pub struct Check {
+    pub pull: Arc<NextPull>,
+    pub was_at_risk: bool,
+}
+
+/// What a check says of a workload's next pull.
+#[derive(Clone)]
+pub enum Forecast {
+    Pulls,
+    AtRisk(Box<Verdict>, ImageInUse),
+    NotChecked(NotChecked),
+    /// The workload has dropped the image, or is gone.
+    NotNeeded,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -154,6 +186,16 @@ pub enum WriteResult {
 pub struct Announcement {
     pub verdicts: Vec<(Arc<Verdict>, ErrorClass)>,
     pub listed_pods: Vec<String>,
+}
+
+impl Forecast {
+    pub fn of(verdict: Verdict, in_use: ImageInUse) -> Self {
+        match verdict.not_checked {
+            _ if verdict.outcome.passes() => Forecast::Pulls,
+            Some(why) => Forecast::NotChecked(why),
+            None => Forecast::AtRisk(verdict.into(), in_use),
+        }
+    }
 }
 
 impl WatchScope {

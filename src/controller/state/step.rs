@@ -23,6 +23,8 @@ pub struct Settings {
     pub max_diagnoses_per_namespace: usize,
     pub excluded_namespaces: Vec<String>,
     pub has_agents: bool,
+    /// `None` if early warning is off.
+    pub early_warning_interval: Option<Duration>,
     /// [`crate::diagnose::diagnose`].
     pub rules: fn(&Evidence, Timestamp) -> (Verdict, Vec<Question>),
 }

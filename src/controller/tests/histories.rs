@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::downloads::{Flow, LARGE_TAG};
-use super::invariants::{SCOPE_TRUE_WITHIN, TRUE_WITHIN, check_scopes, check_settled};
+use super::invariants::{EARLY_WARNING_INTERVAL, SCOPE_TRUE_WITHIN, TRUE_WITHIN, check_scopes, check_settled};
 use super::simulation::{Simulation, settings};
 use super::world::{self, Change, FOREIGN_TAG, NODES, Name, Template};
 use super::{minutes, seconds};
@@ -30,7 +30,9 @@ fn a_diagnosis_is_true_throughout_any_history() {
 
 fn play(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
-    let mut simulation = Simulation::new(Settings { has_agents: rng.bool(), ..settings(&[]) }, seed);
+    let early_warning_interval = seed.is_multiple_of(2).then_some(EARLY_WARNING_INTERVAL);
+    let mut simulation =
+        Simulation::new(Settings { has_agents: rng.bool(), early_warning_interval, ..settings(&[]) }, seed);
     simulation.change(Change::Flow(pick(rng, &[Flow::Slow, Flow::Stalled])));
     for _ in 0..CHANGES {
         match rng.u8(..4) {
@@ -43,7 +45,8 @@ fn play(seed: u64) {
         }
         simulation.run_for(pick(rng, &[Duration::ZERO, seconds(1), seconds(8), seconds(40), minutes(3), minutes(6)]));
     }
-    assert!(simulation.replays.log.len() <= CHANGES * MAX_REPLAYS_PER_CHANGE, "{}", simulation.replays.log.len());
+    let allowed = CHANGES * MAX_REPLAYS_PER_CHANGE + simulation.outage_probes();
+    assert!(simulation.replays.log.len() <= allowed, "{}", simulation.replays.log.len());
     assert!(simulation.writes.len() <= CHANGES * MAX_WRITES_PER_CHANGE, "{}", simulation.writes.len());
 
     simulation.run_for(TRUE_WITHIN);
@@ -53,11 +56,19 @@ fn play(seed: u64) {
     check_quiet(simulation);
 }
 
+impl Simulation {
+    /// One every five seconds, from the controller, a failing node and two others.
+    fn outage_probes(&self) -> usize {
+        self.time_in_outage.as_secs().div_ceil(5) as usize * 4
+    }
+}
+
 /// An unchanged failure costs few replays, and no write but for the age of a pull.
 fn check_quiet(mut simulation: Simulation) {
     let before = simulation.api.objects.clone();
     simulation.replays.log.clear();
     simulation.writes.clear();
+    simulation.time_in_outage = Duration::ZERO;
     simulation.run_for(QUIET);
     assert!(simulation.writes.len() <= before.len() * MAX_QUIET_WRITES, "{:?}", simulation.writes);
     let says_how_long = |object: &PullDiagnosis| format!("{:?}", object.status).contains(" for over ");
@@ -67,7 +78,8 @@ fn check_quiet(mut simulation: Simulation) {
     }
     let open = before.values().filter_map(|object| object.status.as_ref()).filter(|status| status.pod_count() > 0);
     let causes: usize = open.map(|status| 1 + status.other_causes.len()).sum();
-    assert!(simulation.replays.log.len() <= causes * MAX_QUIET_REPLAYS, "{:#?}", simulation.replays.log);
+    let allowed = causes * MAX_QUIET_REPLAYS + simulation.outage_probes();
+    assert!(simulation.replays.log.len() <= allowed, "{:#?}", simulation.replays.log);
 }
 
 fn random_change(simulation: &Simulation, rng: &mut Rng) -> Change {

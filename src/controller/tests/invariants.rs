@@ -25,6 +25,11 @@ const RECHECKED_WITHIN: Duration = minutes(5).saturating_add(REPLAY_AGE);
 const SLOW_PULL_AFTER: Duration = minutes(2);
 /// A read of the pod and of its node, a replay from each of two positions, and the writes.
 const LONG_PULL_NAMED_WITHIN: Duration = FOLLOWS_WITHIN.saturating_add(MAX_REPLAY_DELAY.saturating_mul(2));
+pub const EARLY_WARNING_INTERVAL: Duration = minutes(2);
+/// An interval, and the checks of the images ahead in the queue.
+const WARNING_ENDS_WITHIN: Duration = EARLY_WARNING_INTERVAL.saturating_add(REPLAY_AGE).saturating_add(REPLAY_AGE);
+/// A pause, a probe, and the replays that show the recovery.
+const OUTAGE_ENDS_WITHIN: Duration = seconds(25).saturating_add(REPLAY_AGE);
 const LONG_PULL_CAUSES: [&str; 3] = ["PullStalled", "PullSlow", "PullQueued"];
 /// Kubelet's longest back-off, and then the longest wait for a pod to come back.
 pub const TRUE_WITHIN: Duration = minutes(11);
@@ -101,7 +106,7 @@ impl Invariants {
             if self.states.insert(name.clone(), subject.status.state.clone()).as_ref() != Some(&subject.status.state) {
                 self.check_new_state(&subject, world, now);
             }
-            if subject.status.state != "Resolved" {
+            if subject.status.state != "Resolved" && !subject.status.is_at_risk() {
                 undiagnosed.retain(|pull, _| *pull != (subject.deployment, subject.tag));
             }
             untrue.extend(untrue_claims(&subject, world).map(|(claim, limit)| ((name.clone(), claim), limit)));
@@ -134,6 +139,11 @@ impl Invariants {
             let opened = status.first_failure_time.as_ref().unwrap().0 - FOLLOWS_WITHIN;
             assert!(world.pulled_at.get(tag) > Some(&opened), "Pulled at {now} without a pull: {status:#?}");
         }
+        if status.is_at_risk() {
+            let is_sure = |conditions: &Conditions| would_fail_for_sure(conditions, tag);
+            assert!(self.past.iter().any(|(_, it, _)| is_sure(it)), "a false warning at {now}: {status:#?}");
+            assert!(!status.needs_action() && status.pod_count() == 0, "{status:#?}");
+        }
         if status.state == "Recovering" {
             // A node that had no agent all along can't be asked, and the verdict says where the pull passes.
             let nodes = subject.failing_since(now - REPLAY_AGE).map(|pod| pod.node);
@@ -146,6 +156,10 @@ impl Invariants {
     }
 }
 
+fn would_fail_for_sure(conditions: &Conditions, tag: &str) -> bool {
+    matches!(conditions.pull(None, tag), Err(Problem::WrongPassword | Problem::NoSuchTag))
+}
+
 /// Each with how long it may take the controller to learn better.
 fn untrue_claims(subject: &Subject, world: &World) -> impl Iterator<Item = (&'static str, Duration)> {
     let Subject { deployment, tag, status, failing, downloads } = subject;
@@ -153,14 +167,24 @@ fn untrue_claims(subject: &Subject, world: &World) -> impl Iterator<Item = (&'st
     let is_awaited = downloads.iter().any(|download| world.pods.contains_key(&download.pod));
     let is_unwanted = is_dropped && failing.is_empty() && !is_awaited;
     let fails = world.conditions.pull(subject.reproducing_node(), tag).is_err();
+    let is_all_up = world.conditions.registry_is_up && world.conditions.blocked.is_empty();
+    // Early warning leaves a registry alone while real failures are probed there.
+    let may_be_checked = is_all_up && world.downloads.open.is_empty();
+    let is_safe = may_be_checked && (is_dropped || world.conditions.pull(None, tag).is_ok());
     [
         (is_unwanted && status.needs_action(), "asks for action on an image that is not wanted", FOLLOWS_WITHIN),
         (
-            is_unwanted && downloads.is_empty() && status.state != "Resolved",
+            is_unwanted && downloads.is_empty() && status.state != "Resolved" && !status.is_at_risk(),
             "is open for an image that is not wanted",
             FOLLOWS_WITHIN,
         ),
         (fails && status.state == "Recovering", "says Fixed of a pull that fails", RECHECKED_WITHIN),
+        (status.is_at_risk() && is_safe, "warns of a pull that works, or that nobody will make", WARNING_ENDS_WITHIN),
+        (
+            status.outage.is_some() && status.cause == "ConnectionRefused" && is_all_up,
+            "tells of an outage that is over",
+            OUTAGE_ENDS_WITHIN,
+        ),
     ]
     .into_iter()
     .filter(|(is_untrue, ..)| *is_untrue)
@@ -169,6 +193,7 @@ fn untrue_claims(subject: &Subject, world: &World) -> impl Iterator<Item = (&'st
 
 /// For a world that has been quiet for [`TRUE_WITHIN`].
 pub fn check_settled(simulation: &Simulation) {
+    check_warnings(simulation);
     for subject in simulation.api.objects.values().map(|object| Subject::of(object, &simulation.world).unwrap()) {
         let status = subject.status;
         if !subject.downloads.is_empty() {
@@ -177,7 +202,7 @@ pub fn check_settled(simulation: &Simulation) {
         }
         let invariants = simulation.invariants.as_ref().unwrap();
         if subject.failing.is_empty() {
-            assert_eq!(status.state, "Resolved", "{status:#?}");
+            assert!(status.state == "Resolved" || status.is_at_risk(), "{status:#?}");
         }
         if subject.failing.is_empty() || !subject.failing.iter().all(|pod| invariants.must_be_seen(pod)) {
             continue;
@@ -191,6 +216,21 @@ pub fn check_settled(simulation: &Simulation) {
         assert_eq!(causes(status), subject.failing.iter().map(cause_of).collect(), "{status:#?}");
         assert_eq!((&*status.state, status.pod_count() as usize), ("Failing", subject.failing.len()), "{status:#?}");
         assert_eq!(status.needs_action(), status.cause != "ConnectionRefused", "{status:#?}");
+    }
+}
+
+/// A login's rejection is left out, since for an hour after a pull it is not taken for new.
+fn check_warnings(simulation: &Simulation) {
+    let world = &simulation.world;
+    let is_registry_free = world.conditions.blocked.is_empty() && world.downloads.open.is_empty();
+    if simulation.settings.early_warning_interval.is_none() || !is_registry_free {
+        return;
+    }
+    for (name, template) in &world.deployments {
+        if world.conditions.pull(None, template.tag) == Err(Problem::NoSuchTag) {
+            let state = simulation.status(Some(name), template.tag).map(|status| &*status.state);
+            assert!(matches!(state, Some("AtRisk" | "Failing")), "{name} is {state:?}");
+        }
     }
 }
 

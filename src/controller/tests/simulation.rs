@@ -1,6 +1,6 @@
 //! Stands in for the leader's loop: it carries inputs and actions between the state and the world, with delays.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use clap::Parser;
@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use kube::runtime::watcher::Event;
 
 use super::api_server::ApiServer;
+use super::forecasts;
 use super::invariants::Invariants;
 use super::replies::{self, Replays};
 use super::seconds;
@@ -16,8 +17,9 @@ use super::world::{self, Change, NODES, Name, Update, World};
 use crate::api::PullDiagnosisStatus;
 use crate::cluster::Pod;
 use crate::cluster::pulls::{ENDINGS, PULLING};
+use crate::cluster::shared_cause::SharedCause;
 use crate::controller::Options;
-use crate::controller::state::messages::{Action, Call, CallId, Input, Reply, WatchScope, Write};
+use crate::controller::state::messages::{Action, Call, CallId, Check, Input, Reply, WatchScope, Write};
 use crate::controller::state::{Settings, State};
 
 /// 2026-06-01T12:00:00Z
@@ -31,6 +33,8 @@ pub struct Simulation {
     pub world: World,
     pub api: ApiServer,
     pub replays: Replays,
+    /// Early warning's replays.
+    pub checks: Replays,
     /// Whether each reply and each watch takes a random time, up to the limits above.
     pub is_slow: bool,
     /// When each write was sent.
@@ -39,11 +43,14 @@ pub struct Simulation {
     pub reads: usize,
     pub inspections: usize,
     pub are_nodes_ready: bool,
+    /// For how long several workloads have been told of each other, added up over the outages.
+    pub time_in_outage: Duration,
     pub panics: usize,
     pub turned_away: usize,
     /// Off where a test takes away what the invariants presume.
     pub invariants: Option<Invariants>,
-    settings: Settings,
+    /// The next leader's.
+    pub settings: Settings,
     state: State,
     wake_at: Option<Timestamp>,
     /// By time, and then in the order of sending.
@@ -94,11 +101,13 @@ impl Simulation {
             world: World::new(),
             api: ApiServer::default(),
             replays: Replays::default(),
+            checks: Replays::default(),
             is_slow: false,
             writes: Vec::new(),
             reads: 0,
             inspections: 0,
             are_nodes_ready: true,
+            time_in_outage: Duration::ZERO,
             panics: 0,
             turned_away: 0,
             invariants: Some(Invariants::default()),
@@ -182,7 +191,9 @@ impl Simulation {
             let arrival = self.in_flight.first_key_value().map(|((at, _), _)| *at);
             let next = [arrival, self.wake_at, self.world.next_sync()].into_iter().flatten().min();
             self.check();
+            let before = self.now;
             self.now = next.map_or(end, |next| next.clamp(self.now, end));
+            self.time_in_outage += before.duration_until(self.now).unsigned_abs() * self.outages();
             self.check();
             if next.is_none_or(|next| next > end) {
                 return false;
@@ -199,6 +210,13 @@ impl Simulation {
                 self.act(action);
             }
         }
+    }
+
+    fn outages(&self) -> u32 {
+        let statuses = self.api.objects.values().filter_map(|object| object.status.as_ref());
+        let shared: BTreeSet<_> =
+            statuses.filter(|status| status.outage.is_some()).filter_map(SharedCause::of).collect();
+        shared.len() as u32
     }
 
     fn check(&mut self) {
@@ -259,6 +277,18 @@ impl Simulation {
             }
             Action::ReadWorkload { owner_uid, pod } => {
                 self.reply(Input::WorkloadRead { owner_uid, workload: pod.workload(pod.top_owner(None).as_ref()) });
+            }
+            Action::ListWorkloads(scope) => {
+                self.reply(Input::WorkloadsListed(scope, Some(forecasts::list(&self.world))))
+            }
+            Action::CheckImage { image, pulls } => {
+                let check = |check: Check| {
+                    let forecast = forecasts::check(&self.world, &mut self.checks, &check.pull, self.now);
+                    (check.pull, forecast)
+                };
+                let forecasts = pulls.into_iter().map(check).collect();
+                let delay = self.delay(MAX_REPLAY_DELAY);
+                self.send(delay, Message::Input(Input::ImageChecked { image, began: self.now, forecasts }));
             }
             Action::Call(id, diagnosis, call) => self.perform(id, diagnosis.name, call),
             Action::Panicked(_) => self.panics += 1,

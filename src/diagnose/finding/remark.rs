@@ -35,6 +35,10 @@ pub enum ImageRemark<'a> {
         verified: bool,
     },
     TagIgnored,
+    /// The digest that the running pods have.
+    DigestStillPulls(Box<Reference>),
+    /// Nodes still hold an image that can't be pulled.
+    LastCopies,
     PortBecameTag(u16),
     TagLooksLikePort(u16),
     ShortName,

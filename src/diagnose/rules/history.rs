@@ -63,7 +63,7 @@ pub fn outlasting<'a>(pull: &Pull<'a>, found: &Finding) -> Option<&'a Verdict> {
             let has_just_begun = long.download_since.is_some_and(|at| pull.now.duration_since(at) < QUICK_DOWNLOAD);
             pull.has_open_questions() || (earlier.cause == Cause::PullQueued && has_just_begun)
         }
-        Trigger::Failed(_) | Trigger::NotTried => false,
+        Trigger::Failed(_) | Trigger::NotTried | Trigger::EarlyWarning(_) => false,
     };
     still_holds.then_some(earlier)
 }

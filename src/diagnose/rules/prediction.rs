@@ -16,7 +16,7 @@ pub fn never_pulled<'a>(pull: &Pull, image: &'a Reference) -> Option<Finding<'a>
 
 /// Where the replay shows no failure of the pull.
 pub fn without_failure<'a>(pull: &'a Pull, replays: &Replays<'a>, image: &'a Reference) -> Finding<'a> {
-    let Some(attempt) = replays.here.and_then(|here| here.replay.attempts.last()) else {
+    let Some(attempt) = replays.best().and_then(|best| best.replay.attempts.last()) else {
         return undecided(image, Prediction::NoAddress);
     };
     let is_leftover = |name: &str| pull.evidence.leftover_secrets.iter().any(|leftover| leftover == name);

@@ -63,6 +63,14 @@ pub fn remark(pull: &Pull, image: &Reference, cause: Cause, remark: &ImageRemark
             fix.description += " That is the tag's present content, not the build that was pinned.";
             say(format!("Tag {tag} exists with another digest, but a tag beside a digest is ignored.")).first_fix(fix)
         }
+        ImageRemark::DigestStillPulls(pinned) => say("The build that runs can still be pulled by its digest.")
+            .first_fix(commands::set_image(pull, &String::from(Reference::clone(pinned)), true)),
+        ImageRemark::LastCopies if pull.evidence.subject.always_pulls => {
+            say("With imagePullPolicy Always, a node's copy doesn't help: even a container's restart would fail.")
+        }
+        ImageRemark::LastCopies => {
+            say("Until this is fixed, pods start only on nodes that hold the image. Don't drain or replace those.")
+        }
         ImageRemark::TagIgnored => say(format!("The tag {tag} is ignored, since the image also has a digest.")),
         ImageRemark::PortBecameTag(port) => {
             say(format!("The port {port} became the tag: without a /repository, the name means {image}."))

@@ -4,6 +4,7 @@ use crate::diagnose::pull::Pull;
 use crate::model::credentials::{Flaw, Source};
 use crate::model::evidence::Position;
 use crate::model::reference::Reference;
+use crate::text;
 
 /// As it reads after "from".
 pub fn position(position: &Position) -> String {
@@ -64,5 +65,5 @@ pub fn duration(seconds: u64) -> String {
         .into_iter()
         .find(|(length, _)| seconds >= *length)
         .map_or((seconds, "second"), |(length, unit)| (seconds.saturating_add(length / 2) / length, unit));
-    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
+    text::count(count, unit)
 }

@@ -32,7 +32,7 @@ pub struct Login {
 }
 
 /// Equal for equal user names and passwords. It is kept in memory and never published.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LoginId(String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

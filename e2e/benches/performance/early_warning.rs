@@ -1,0 +1,81 @@
+//! Early warning over 5,000 healthy workloads: its memory, its requests and writes, and what it costs real failures.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::Duration;
+
+use e2e::*;
+
+use crate::report;
+use crate::stage::{self, Stage};
+use crate::timer::Timer;
+
+const WORKLOADS: usize = 5000;
+const IMAGES: usize = 2000;
+const NAMESPACES: usize = 50;
+const REGISTRIES: usize = 4;
+const INTERVAL: Duration = Duration::from_secs(120);
+const SAMPLES: usize = 100;
+
+pub fn run() {
+    let interval = format!("earlyWarning.enabled=true,earlyWarning.interval={}s", INTERVAL.as_secs());
+    controller::upgrade(&["controller.replicas=1,diagnoses.maxPerNamespace=1000", &interval]);
+    let timer = Timer::new(Stage::set());
+    stage::node("quiet");
+    let repository = Repository { name: "running/app".to_owned() };
+    let pushed = repository.push("1");
+    let digest = api::text(&pushed.manifest["digest"]).to_owned();
+    // Each answers for any tag of this repository, and leaves the rest to the real registry.
+    let fronts = [(); REGISTRIES].map(|()| {
+        Front::start(
+            |request| {
+                if request.path.contains("/running/") { Reply::json(200, &json!({})) } else { Reply::Forward }
+            },
+        )
+    });
+    let image = |n: usize| repository.at(&fronts[n % REGISTRIES].host, &format!("t{}", n % IMAGES));
+    let namespace = |n: usize| format!("team-{}", n / (WORKLOADS / NAMESPACES));
+    let is_confirmed = |status: &Value| status["confidence"] == "Confirmed";
+    let without = timer.sample("without", "quiet", &fronts[0].host, SAMPLES, is_confirmed);
+    let process = Process::controller();
+    let memory_before = process.resident_mib();
+
+    (0..NAMESPACES).for_each(|n| stage::namespace(&format!("team-{n}")));
+    stage::in_parallel(WORKLOADS, |n| {
+        stage::workload_in(&namespace(n), &format!("w{n}"), &image(n), &["quiet".into()]);
+        let image_id = repository.at(&fronts[n % REGISTRIES].host, &digest);
+        stage::set_state(&namespace(n), &format!("w{n}-0"), &image(n), &image_id, &json!({"running": {}}));
+    });
+    // The next list has them all.
+    thread::sleep(INTERVAL + INTERVAL / 10);
+    let writes = || controller::api_calls().iter().filter(|call| is_write(call)).count();
+    let writes_before = writes();
+    let requests_before = fronts.each_ref().map(|front| front.requests().len());
+    let passes = || controller::metric("pulldoctor_early_warning_checks_total", &[("result", "Pulls")]);
+    let passes_before = passes().unwrap_or_default();
+    thread::sleep(INTERVAL);
+
+    println!("       {} checks passed in one interval", passes().unwrap_or_default() - passes_before);
+    let mut by_image = BTreeMap::new();
+    for (front, before) in fronts.iter().zip(requests_before) {
+        for request in front.requests().split_off(before).into_iter().filter(|it| it.path.contains("/running/")) {
+            *by_image.entry((request.method, request.path)).or_insert(0) += 1;
+        }
+    }
+    let most = by_image.values().max().copied().unwrap_or_default();
+    let are_heads = by_image.keys().all(|(method, _)| method == "HEAD");
+    let figure = format!("at most {most}, for {} images", by_image.len());
+    report("requests per image in one interval", figure, "one HEAD", most == 1 && are_heads);
+    let writes = writes() - writes_before;
+    report("writes while nothing changes", writes.to_string(), "none", writes == 0);
+    let added = process.peak_mib() - memory_before;
+    report("early warning adds", format!("{added:.1} MiB"), "15 MiB", added <= 15.0);
+    let with = timer.sample("with", "quiet", &fronts[0].host, SAMPLES, is_confirmed);
+    let figure = format!("{with}; with nothing to check, {without}");
+    report("a real failure's diagnosis", figure, "as fast", with.median() < 1.25 * without.median());
+}
+
+fn is_write(call: &Value) -> bool {
+    let is_ours = ["pulldiagnoses", "events"].contains(&api::text(&call["objectRef"]["resource"]));
+    is_ours && ["create", "update", "patch", "delete"].contains(&api::text(&call["verb"]))
+}

@@ -1,0 +1,90 @@
+//! Reads workloads and their pods, for early warning.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ListParams;
+use kube::{Api, Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{KINDS, NextPull, WorkloadObject, Workloads, has_opted_out};
+use crate::cluster::calls::{visit, with_deadline};
+use crate::cluster::group::MAX_LISTED;
+use crate::cluster::owner::{self, OwnerObject};
+use crate::cluster::pod::Pod;
+use crate::cluster::reads::{Cluster, Error};
+use crate::model::evidence::Owner;
+use crate::model::reference::Reference;
+
+impl Cluster {
+    /// All but those in namespaces that have opted out, or are among `excluded`.
+    pub async fn workloads(&self, namespace: Option<&str>, excluded: &[String]) -> kube::Result<Workloads> {
+        let mut left_out: BTreeSet<String> = excluded.iter().cloned().collect();
+        let mut note = |namespace: Namespace| {
+            if has_opted_out(&namespace.metadata) || namespace.metadata.deletion_timestamp.is_some() {
+                left_out.insert(namespace.name_any());
+            }
+        };
+        match namespace {
+            Some(name) => note(with_deadline(Api::<Namespace>::all(self.client.clone()).get(name)).await?),
+            None => visit(&self.client, Namespace::url_path(&(), None), ListParams::default(), note).await?,
+        }
+        let is_checked = |namespace: &Option<String>| namespace.as_ref().is_some_and(|it| !left_out.contains(it));
+
+        let mut workloads = Workloads::default();
+        for (api_version, kind) in KINDS {
+            let within = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+            let path = format!("/apis/{api_version}{within}/{}s", kind.to_lowercase());
+            let add = |object: WorkloadObject| {
+                if is_checked(&object.metadata.namespace) {
+                    workloads.add_workload((api_version, kind), object);
+                }
+            };
+            visit(&self.client, path, ListParams::default(), add).await?;
+        }
+        let add = |pod: Pod| {
+            if is_checked(&pod.metadata.namespace) {
+                workloads.add_pod(pod);
+            }
+        };
+        visit(&self.client, Pod::url_path(&(), namespace), ListParams::default(), add).await?;
+        Ok(workloads)
+    }
+
+    /// The pull as its workload has it now, with what a fix must know of that. `None` if it has it no more.
+    pub async fn read_again(&self, pull: &NextPull) -> kube::Result<Option<(NextPull, Option<Owner>)>> {
+        let namespace = &pull.diagnosis.namespace;
+        let mut workloads = Workloads::default();
+        let mut selector = Vec::new();
+        let mut owner = pull.subject().owner;
+        let kind = KINDS.into_iter().find(|kind| *kind == (&*pull.owner.api_version, &*pull.owner.kind));
+        if let (Some(kind), Some(path), Some(owner)) = (kind, owner::path(namespace, &pull.owner), &mut owner) {
+            let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+            let object: Value = match with_deadline(self.client.request(request)).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
+                read => read?,
+            };
+            workloads.add_workload(kind, WorkloadObject::deserialize(&object).map_err(kube::Error::SerdeError)?);
+            let object = OwnerObject::read(object);
+            selector.extend(object.selector.iter().map(|(key, value)| format!("{key}={value}")));
+            owner.template_secrets = Some(object.template.secret_names());
+            owner.template_images = Some(object.template.container_images());
+            owner.manager = object.manager;
+        }
+        let pods = Pod::url_path(&(), Some(namespace));
+        visit(&self.client, pods, ListParams::default().labels(&selector.join(",")), |pod| workloads.add_pod(pod))
+            .await?;
+        let present = workloads.into_pulls().into_iter().find(|present| present.diagnosis == pull.diagnosis);
+        Ok(present.map(|present| (present, owner)))
+    }
+
+    /// The first nodes that run the image or have it stored.
+    pub async fn nodes_holding(&self, pull: &NextPull) -> Result<Vec<String>, Error> {
+        let mut nodes: BTreeSet<String> = pull.nodes().iter().cloned().collect();
+        if let Ok(image) = Reference::parse(&pull.image) {
+            nodes.extend(self.image_holders(&image, "").await?.others);
+        }
+        Ok(nodes.into_iter().take(MAX_LISTED).collect())
+    }
+}

@@ -1,0 +1,120 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+const DEPLOYMENT: (&str, &str) = KINDS[0];
+const CRON_JOB: (&str, &str) = KINDS[3];
+const JOB: (&str, &str) = KINDS[4];
+
+fn pod_spec(images: &[&str]) -> Value {
+    let containers = images.iter().enumerate().map(|(n, image)| json!({"name": format!("c{n}"), "image": image}));
+    json!({"containers": containers.collect::<Value>()})
+}
+
+fn workload(name: &str, image: &str) -> Value {
+    json!({"metadata": {"name": name, "namespace": "shop"}, "spec": {"template": {"spec": pod_spec(&[image])}}})
+}
+
+fn pod(owner: (&str, &str, &str), images: &[&str], image_id: &str) -> Value {
+    let owner = json!({"apiVersion": owner.0, "kind": owner.1, "name": owner.2, "uid": "u", "controller": true});
+    let status = |n| json!({"name": format!("c{n}"), "imageID": image_id, "state": {"running": {}}});
+    let mut pod = json!({
+        "metadata": {"namespace": "shop", "labels": {"pod-template-hash": "5d9"}, "ownerReferences": [owner]},
+        "spec": pod_spec(images),
+        "status": {"containerStatuses": (0..images.len()).map(status).collect::<Value>()},
+    });
+    pod["spec"]["nodeName"] = json!("node1");
+    pod
+}
+
+fn web_pod(images: &[&str]) -> Value {
+    pod(("apps/v1", "ReplicaSet", "web-5d9"), images, "r.test/app@sha256:1")
+}
+
+fn pulls(objects: &[((&str, &str), Value)], pods: &[Value]) -> Vec<NextPull> {
+    let mut workloads = Workloads::default();
+    for (kind, object) in objects {
+        workloads.add_workload(*kind, WorkloadObject::deserialize(object).unwrap());
+    }
+    for pod in pods {
+        workloads.add_pod(Pod::deserialize(pod).unwrap());
+    }
+    workloads.into_pulls()
+}
+
+fn summary(pulls: &[NextPull]) -> Vec<String> {
+    let line = |it: &NextPull| format!("{}/{} {} {}", it.owner.kind, it.owner.name, it.image, it.in_use.running_pods);
+    pulls.iter().map(line).collect()
+}
+
+#[test]
+fn what_will_start_pods_again_is_covered_and_nothing_else() {
+    let mut finished = workload("finished", "r.test/finished:1");
+    finished["status"] = json!({"conditions": [{"type": "Complete", "status": "True"}]});
+    let mut never = workload("never", "r.test/never:1");
+    never["spec"]["template"]["spec"]["containers"][0]["imagePullPolicy"] = json!("Never");
+    let mut opted_out = workload("out", "r.test/out:1");
+    opted_out["metadata"]["labels"] = json!({EARLY_WARNING: "false"});
+    let nightly =
+        json!({"metadata": {"name": "nightly", "namespace": "shop"}, "spec": {"jobTemplate": workload("", "job:1")}});
+    let objects = [
+        (DEPLOYMENT, workload("web", "r.test/app:2")),
+        (DEPLOYMENT, workload("gateway", "auto")),
+        (DEPLOYMENT, never),
+        (DEPLOYMENT, opted_out),
+        (CRON_JOB, nightly),
+        (JOB, workload("migrate", "r.test/migrate:1")),
+        (JOB, finished),
+    ];
+    let pods = [
+        web_pod(&["r.test/app:1"]),
+        pod(("batch/v1", "Job", "nightly-29"), &["job:1"], "job@sha256:1"),
+        pod(("apps/v1", "ReplicaSet", "out-5d9"), &["r.test/out:1"], "out@sha256:1"),
+        pod(("db.test/v1", "Cluster", "db"), &["r.test/db:1"], "db@sha256:1"),
+        pod(("v1", "Node", "node1"), &["r.test/static:1"], "static@sha256:1"),
+    ];
+    let expected = [
+        "Cluster/db r.test/db:1 1",
+        "CronJob/nightly job:1 1",
+        "Deployment/web r.test/app:2 0",
+        "Job/migrate r.test/migrate:1 0",
+    ];
+    assert_eq!(summary(&pulls(&objects, &pods)), expected);
+}
+
+#[test]
+fn a_running_pod_shows_what_webhooks_make_of_the_template() {
+    let mut admitted = web_pod(&["cache.test/app:1", "mesh.test/proxy:1"]);
+    admitted["spec"]["imagePullSecrets"] = json!([{"name": "injected"}]);
+    let found = pulls(&[(DEPLOYMENT, workload("web", "r.test/app:1"))], &[admitted.clone(), admitted]);
+    assert_eq!(summary(&found), ["Deployment/web cache.test/app:1 2", "Deployment/web mesh.test/proxy:1 2"]);
+    assert_eq!(
+        (&found[0].added_secrets[..], found[0].nodes()),
+        (&["injected".to_owned()][..], &["node1".to_owned()][..])
+    );
+}
+
+#[test]
+fn an_image_without_a_registrys_digest_was_loaded_by_hand() {
+    for (image_id, expected) in
+        [("sha256:1", true), ("docker.io/library/import-2026-01-01@sha256:1", true), ("r.test/app@sha256:1", false)]
+    {
+        let running = pod(("apps/v1", "ReplicaSet", "web-5d9"), &["app"], image_id);
+        let found = pulls(&[(DEPLOYMENT, workload("web", "app"))], &[running]);
+        assert_eq!(found[0].in_use.is_loaded_by_hand, expected, "{image_id}");
+    }
+}
+
+#[test]
+fn a_namespace_beyond_its_limit_leaves_room_for_the_others() {
+    let mut workloads = Workloads::default();
+    let mut add = |namespace: &str, number: usize| {
+        let mut object = workload(&format!("w{number}"), "app");
+        object["metadata"]["namespace"] = json!(namespace);
+        workloads.add_workload(DEPLOYMENT, WorkloadObject::deserialize(object).unwrap());
+    };
+    (0..MAX_PULLS_PER_NAMESPACE + 3).for_each(|number| add("noisy", number));
+    add("quiet", 0);
+    assert_eq!(workloads.left_out, 3);
+    assert!(workloads.into_pulls().iter().any(|pull| pull.diagnosis.namespace == "quiet"));
+}

@@ -1,0 +1,190 @@
+//! Does early warning's reads and replays.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::Context;
+use super::state::messages::{Check, Forecast, Input, WatchScope};
+use crate::cluster::error_message;
+use crate::cluster::workloads::NextPull;
+use crate::model::cause::Category;
+use crate::model::credentials::{Credentials, LoginId};
+use crate::model::early_warning::{ImageInUse, NotChecked};
+use crate::model::evidence::{AgentStatus, Evidence, Subject, Trigger};
+use crate::model::observation::Freshness;
+use crate::model::reference::Reference;
+
+/// As long as a prober remembers a rejection.
+const KEEP_REFUSALS_FOR: Duration = Duration::from_secs(60 * 60);
+/// The workloads of one check, and of the next few, share the reads of their Secrets.
+const MAX_SECRET_AGE: Duration = Duration::from_secs(5);
+
+/// A registry, and the logins that a pod would send there.
+type Logins = (String, Vec<LoginId>);
+
+/// The node from which logins were refused. They are tried from no other, or each would count against the account.
+#[derive(Default)]
+pub struct Refusals(Mutex<HashMap<Logins, (Instant, String)>>);
+
+type ReadError = Arc<kube::Error>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Look {
+    /// At the workload as it was listed. Any node's replay with the same logins will do.
+    First,
+    /// At the workload as it is now.
+    Final,
+}
+
+/// The check of one image.
+struct ImageCheck<'a> {
+    context: &'a Context,
+    freshness: Freshness,
+    /// The logins with which it pulls.
+    passing: Vec<Logins>,
+    /// Where each set of logins has been replayed.
+    asked: HashMap<Logins, String>,
+    accounts: HashMap<(String, String), Vec<String>>,
+}
+
+pub async fn list(context: &Context, scope: WatchScope) -> Input {
+    let _permits = context.reads.acquire(scope.namespace().unwrap_or_default()).await;
+    match Box::pin(context.cluster.workloads(scope.namespace(), &context.options.exclude_namespace)).await {
+        Ok(workloads) => {
+            if workloads.left_out > 0 {
+                warn!(count = workloads.left_out, "early warning leaves out workloads beyond its limits");
+                context.metrics.dropped("early_warning_limit");
+            }
+            Input::WorkloadsListed(scope, Some(workloads.into_pulls()))
+        }
+        Err(error) => {
+            warn!(namespace = scope.namespace(), "can't list workloads for early warning: {}", error_message(&error));
+            context.metrics.error("read");
+            Input::WorkloadsListed(scope, None)
+        }
+    }
+}
+
+pub async fn check_image(context: &Context, image: String, pulls: Vec<Check>) -> Input {
+    let began = Timestamp::now();
+    let mut check = ImageCheck {
+        context,
+        freshness: Freshness { if_it_fails: began, if_it_passes: began },
+        passing: Vec::new(),
+        asked: HashMap::new(),
+        accounts: HashMap::new(),
+    };
+    let mut forecasts = Vec::new();
+    for Check { pull, was_at_risk } in pulls {
+        let forecast = Box::pin(check.forecast(&pull, was_at_risk)).await.unwrap_or_else(|_| {
+            context.metrics.error("read");
+            Forecast::NotChecked(NotChecked::ReadFailed)
+        });
+        context.metrics.checked(&forecast);
+        forecasts.push((pull, forecast));
+    }
+    Input::ImageChecked { image, began, forecasts }
+}
+
+impl ImageCheck<'_> {
+    /// The list may be an interval old, so a workload is read again before it is said to be at risk.
+    async fn forecast(&mut self, listed: &NextPull, was_at_risk: bool) -> Result<Forecast, ReadError> {
+        if !was_at_risk {
+            let forecast = self.judge(listed, listed.subject(), listed.in_use.clone(), Look::First).await?;
+            if !matches!(forecast, Forecast::AtRisk(..)) {
+                return Ok(forecast);
+            }
+        }
+        let cluster = &self.context.cluster;
+        let Some((mut pull, owner)) = cluster.read_again(listed).await? else { return Ok(Forecast::NotNeeded) };
+        pull.in_use.has_passed_before = listed.in_use.has_passed_before;
+        let in_use = ImageInUse { nodes: cluster.nodes_holding(&pull).await?, ..pull.in_use.clone() };
+        self.judge(&pull, Subject { owner, ..pull.subject() }, in_use, Look::Final).await
+    }
+
+    async fn judge(
+        &mut self,
+        pull: &NextPull,
+        subject: Subject,
+        in_use: ImageInUse,
+        look: Look,
+    ) -> Result<Forecast, ReadError> {
+        let credentials = self.credentials(pull).await?;
+        let image = Reference::parse(&pull.image).ok();
+        let ids = image.iter().flat_map(|image| credentials.logins(image)).map(|login| login.id()).collect();
+        let logins: Logins = (image.map(|image| image.host).unwrap_or_default(), ids);
+        if self.passing.contains(&logins) && look == Look::First && credentials.undecodable().is_none() {
+            return Ok(Forecast::Pulls);
+        }
+        let (node, agent) = self.position(pull, &logins, look);
+        let trigger = Trigger::EarlyWarning(in_use.clone());
+        let mut evidence = Evidence { subject, trigger, credentials: Some(credentials), agent, ..Evidence::default() };
+        if let Some(name) = &node {
+            evidence.node = self.context.cluster.node(name).await?;
+        }
+        let verdict = self.context.investigator.investigate_with(&mut evidence, self.freshness).await;
+        if let (AgentStatus::Ready, Some(node)) = (&evidence.agent, node) {
+            if verdict.cause.category() == Category::Auth && !logins.1.is_empty() {
+                self.context.refusals.note(logins.clone(), node.clone());
+            }
+            self.asked.insert(logins.clone(), node);
+        }
+        if verdict.outcome.passes() {
+            self.passing.push(logins);
+        }
+        Ok(Forecast::of(verdict, in_use))
+    }
+
+    /// As at admission, a pod that lists no Secret gets its ServiceAccount's.
+    async fn credentials(&mut self, pull: &NextPull) -> Result<Credentials, ReadError> {
+        let cluster = &self.context.cluster;
+        let namespace = &pull.diagnosis.namespace;
+        let mut names = pull.secrets.clone();
+        if names.is_empty() {
+            let key = (namespace.clone(), pull.service_account.clone());
+            if !self.accounts.contains_key(&key) {
+                let listed = cluster.read_account_secrets(namespace, &pull.service_account).await?;
+                self.accounts.insert(key.clone(), listed.unwrap_or_default());
+            }
+            names = self.accounts[&key].clone();
+        }
+        let added: Vec<String> = pull.added_secrets.iter().filter(|name| !names.contains(name)).cloned().collect();
+        names.extend(added);
+        cluster.credentials(namespace, &names, MAX_SECRET_AGE).await
+    }
+
+    /// The node whose facts count, and who replays. A login goes only to a node that has been given it for a pod.
+    fn position(&self, pull: &NextPull, logins: &Logins, look: Look) -> (Option<String>, AgentStatus) {
+        let own = pull.nodes().first().cloned();
+        let Some(agents) = &self.context.agents else { return (own, AgentStatus::NotInstalled) };
+        // Another node may have other mirrors, so a warning rests on the workload's own.
+        let shared = if look == Look::Final { None } else { self.asked.get(logins).cloned() };
+        let mut candidates = self.context.refusals.node(logins).into_iter().chain(shared).chain(pull.nodes().to_vec());
+        if let Some(node) = candidates.find(|node| agents.is_connected(node)) {
+            return (Some(node), AgentStatus::Ready);
+        }
+        match agents.nodes().pop_first() {
+            Some(any) if logins.1.is_empty() && own.is_none() => (Some(any), AgentStatus::Ready),
+            Some(any) => (own, AgentStatus::StandIn(any)),
+            None => (own, AgentStatus::NotConnected),
+        }
+    }
+}
+
+impl Refusals {
+    fn node(&self, logins: &Logins) -> Option<String> {
+        self.0.lock().get(logins).filter(|(at, _)| at.elapsed() < KEEP_REFUSALS_FOR).map(|(_, node)| node.clone())
+    }
+
+    fn note(&self, logins: Logins, node: String) {
+        let mut refusals = self.0.lock();
+        refusals.retain(|_, (at, _)| at.elapsed() < KEEP_REFUSALS_FOR);
+        refusals.insert(logins, (Instant::now(), node));
+    }
+}

@@ -1,0 +1,71 @@
+//! Many workloads that fail at one registry.
+
+use super::simulation::Simulation;
+use super::world::{Change, Name, template};
+use super::{minutes, seconds};
+use crate::api::PullDiagnosisStatus;
+
+const WORKLOADS: usize = 20;
+
+fn statuses(simulation: &Simulation) -> impl Iterator<Item = &PullDiagnosisStatus> {
+    simulation.api.objects.values().filter_map(|object| object.status.as_ref())
+}
+
+/// Each workload has an image of its own.
+fn outage(mut simulation: Simulation) -> Simulation {
+    simulation.change(Change::Registry { is_up: false });
+    for number in 0..WORKLOADS {
+        let name: Name = format!("w{number}").leak();
+        simulation.change(Change::Tag { tag: name, exists: true });
+        simulation.change(Change::Apply(name, template(name, &["node-b"])));
+    }
+    simulation.run_for(seconds(10));
+    simulation
+}
+
+#[test]
+fn each_diagnosis_tells_of_the_others_and_a_new_leader_rewrites_none() {
+    let mut simulation = outage(Simulation::without_agents());
+    let told =
+        "Pulls from r.test have failed since 2026-06-01 12:00 UTC, for 19 other workloads in this namespace too.";
+    assert_eq!(statuses(&simulation).filter(|status| status.summary.ends_with(told)).count(), WORKLOADS);
+    simulation.writes.clear();
+    simulation.run_for(minutes(3));
+    simulation.change_leader();
+    simulation.run_for(minutes(3));
+    assert_eq!(simulation.writes.len(), 0);
+}
+
+#[test]
+fn one_probe_stands_for_all_and_its_first_success_rechecks_all() {
+    for simulation in [Simulation::without_agents(), Simulation::with_agents()] {
+        let mut simulation = outage(simulation);
+        simulation.run_for(minutes(10));
+        simulation.replays.log.clear();
+        simulation.run_for(minutes(20));
+        for (_, request) in &simulation.replays.log {
+            let from_there = simulation.replays.log.iter().filter(|(_, other)| other.from == request.from);
+            assert!(from_there.count() <= 12 * 20, "from {}", request.from);
+        }
+
+        simulation.change(Change::Registry { is_up: true });
+        simulation.run_for(seconds(7));
+        for status in statuses(&simulation) {
+            assert!(status.state != "Failing" && status.outage.is_none(), "{status:#?}");
+            assert!(!status.summary.contains("other workloads"), "{status:#?}");
+        }
+    }
+}
+
+#[test]
+fn the_last_workload_is_alone_again() {
+    let mut simulation = outage(Simulation::without_agents());
+    for name in simulation.world.deployments.keys().skip(1).copied().collect::<Vec<_>>() {
+        simulation.change(Change::DeleteDeployment(name));
+    }
+    simulation.run_for(seconds(10));
+    assert!(statuses(&simulation).all(|status| status.outage.is_none() && !status.summary.contains("other")));
+    simulation.replays.log.clear();
+    simulation.run_for(minutes(14));
+    assert!((2..=3).contains(&simulation.replays.log.len()), "{}", simulation.replays.log.len());
+}

@@ -1,0 +1,133 @@
+//! Whether a running workload's next pod would fail. Nobody has asked, so only what is sure is said.
+
+use crate::diagnose::finding::{Finding, ImageRemark, Remark, Root};
+use crate::diagnose::pull::Pull;
+use crate::diagnose::replay::{ReplayResult, Role};
+use crate::diagnose::replays::{self, Replays};
+use crate::diagnose::reproduction::Reproduction;
+use crate::model::cause::{Category, Cause};
+use crate::model::credentials::{Contents, Login};
+use crate::model::early_warning::{ImageInUse, NotChecked};
+use crate::model::evidence::{AgentStatus, Position, Purpose};
+use crate::model::node_report::Concern;
+use crate::model::other_names::{self, Change};
+use crate::model::reference::Reference;
+use crate::model::replay::Depth;
+use crate::model::verdict::Confidence;
+
+/// One HEAD, from the node if it has an agent. Only what fails from here is also tried through a node's mirrors.
+pub fn ask<'a>(pull: &Pull<'a>) -> Replays<'a> {
+    let Some(image) = &pull.image else { return Replays::default() };
+    if pull.undecodable_secret().is_some() {
+        return Replays::default();
+    }
+    let plan = pull.plan(image, &pull.logins, Depth::Manifest);
+    if pull.evidence.agent == AgentStatus::Ready {
+        return Replays { node: replays::on_own_node(pull, Purpose::Reproduce, &plan), ..Replays::default() };
+    }
+    let here = replays::from_here(pull, Purpose::Reproduce, &plan);
+    let stand_in = match &pull.evidence.agent {
+        AgentStatus::StandIn(node) if here.is_some_and(|here| !here.replay.passes()) => {
+            ReplayResult::ask(pull, Role::StandIn, Position::Node(node.clone()), Purpose::Reproduce, plan)
+        }
+        _ => None,
+    };
+    Replays { here, stand_in, ..Replays::default() }
+}
+
+pub fn passes(replays: &Replays) -> bool {
+    replays.all().any(|result| result.replay.passes())
+}
+
+/// What the replay alone shows. It spares the registry the search for a fix that nobody would be told of.
+pub fn doubt_replay(pull: &Pull, in_use: &ImageInUse, replays: &Replays) -> Option<NotChecked> {
+    let image = pull.image.as_ref()?;
+    if pull.undecodable_secret().is_some() {
+        return None;
+    }
+    let Some(found) = replays.reproduction(pull) else { return Some(NotChecked::NoAnswer) };
+    let is_lasting = matches!(found.cause.category(), Category::Content | Category::Auth)
+        || found.cause == Cause::RegistryPolicyBlocked;
+    let lacks_node = match pull.evidence.agent {
+        AgentStatus::NotInstalled | AgentStatus::Ready => false,
+        AgentStatus::NotConnected => true,
+        AgentStatus::StandIn(_) => replays.stand_in.is_none(),
+    };
+    if found.cause == Cause::RateLimited {
+        Some(NotChecked::RateLimited)
+    } else if !is_lasting || upstream_gives_no_answer(&found, in_use) {
+        Some(NotChecked::NoAnswer)
+    } else if lacks_node {
+        Some(NotChecked::NoAgent)
+    } else if !other_names::moves(image).is_empty() {
+        None
+    } else if may_be_local(pull, image, in_use, &found) {
+        Some(NotChecked::NotFromARegistry)
+    } else if may_get_another_login(pull, in_use, &found) {
+        Some(NotChecked::LoginNotSeen)
+    } else {
+        None
+    }
+}
+
+/// A cache that lacks an image can't fetch it while its upstream is down. One that has served it has lost it.
+fn upstream_gives_no_answer(found: &Reproduction, in_use: &ImageInUse) -> bool {
+    found.unreachable_upstream.is_some()
+        && (!found.confirmed || (found.cause.is_refusal() && !in_use.has_passed_before))
+}
+
+fn may_be_local(pull: &Pull, image: &Reference, in_use: &ImageInUse, found: &Reproduction) -> bool {
+    if in_use.has_passed_before || pull.evidence.subject.always_pulls {
+        return false;
+    }
+    // `docker build -t app` gives such a name. With no pod, nothing shows where the image came from.
+    let is_unknown_name = image.is_short_name() && pull.logins.is_empty() && lacks_repository(found);
+    in_use.is_loaded_by_hand || (in_use.running_pods == 0 && is_unknown_name)
+}
+
+fn lacks_repository(found: &Reproduction) -> bool {
+    found.cause.category() == Category::Auth || found.cause.may_hide_a_refusal()
+}
+
+fn may_get_another_login(pull: &Pull, in_use: &ImageInUse, found: &Reproduction) -> bool {
+    if !lacks_repository(found) || found.attempt.login_sent {
+        return false;
+    }
+    let withheld_login = found.result.role == Role::HereGuessingHttp && pull.logins.iter().any(Login::is_usable);
+    if withheld_login || pull.unread_secret().is_some() || pull.cloud_of_node_login().is_some() {
+        return true;
+    }
+    let config = &found.result.replay.config;
+    let sees_node_logins = found.result.role == Role::FailingNode
+        && config.providers.is_empty()
+        && config.findings.iter().all(|file| file.concern != Concern::Login);
+    let lacks_secret = pull.secrets().iter().any(|secret| matches!(secret.contents, Contents::NotFound));
+    found.cause.category() == Category::Auth && !sees_node_logins && !lacks_secret && !in_use.has_passed_before
+}
+
+pub fn doubt_finding(finding: &Finding) -> Option<NotChecked> {
+    let has_moved = finding.details.iter().any(|remark| {
+        matches!(remark, Remark::Root(Root::OtherName { change: Change::Moved | Change::Archived, verified: true, .. }))
+    });
+    match finding.cause.category() {
+        _ if finding.confidence == Confidence::Confirmed || has_moved => None,
+        Category::Auth => Some(NotChecked::LoginNotSeen),
+        _ => Some(NotChecked::NoAnswer),
+    }
+}
+
+/// A registry often keeps a manifest whose tag is gone.
+pub fn add_remarks<'a>(pull: &'a Pull, in_use: &'a ImageInUse, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+    let Some(image) = &pull.image else { return };
+    if let (Some(digest), Some(best)) = (&in_use.digest, replays.best())
+        && finding.cause.is_not_found()
+        && image.digest.is_none()
+        && let Ok(pinned) = Reference::parse(&format!("{}@{digest}", image.written_name))
+        && best.passes_with(pull, &pinned, &pull.logins)
+    {
+        finding.detail(Remark::Image(image, ImageRemark::DigestStillPulls(pinned.into())));
+    }
+    if !in_use.nodes.is_empty() {
+        finding.note(Remark::Image(image, ImageRemark::LastCopies));
+    }
+}

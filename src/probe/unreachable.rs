@@ -1,0 +1,66 @@
+//! Endpoints that can't be connected to. One attempt then stands for every image, however many ask.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::limits;
+use crate::model::replay::{Attempt, FaultKind, Step};
+use crate::node_config::{Endpoint, Proxy};
+use crate::support::sync::PerKeyLimit;
+
+pub struct Unreachable {
+    last_failures: Mutex<HashMap<Key, (Instant, Attempt)>>,
+    retries: PerKeyLimit,
+}
+
+/// An endpoint's URL, and the way there.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key(String);
+
+impl Key {
+    pub fn new(endpoint: &Endpoint, proxy: &Proxy) -> Self {
+        let mut way = DefaultHasher::new();
+        (&proxy.http, &proxy.https, &proxy.no_proxy, endpoint.http_fallback).hash(&mut way);
+        Key(format!("{} {}", endpoint.url, way.finish()))
+    }
+}
+
+impl Default for Unreachable {
+    fn default() -> Self {
+        Unreachable { last_failures: Mutex::default(), retries: PerKeyLimit::new(1) }
+    }
+}
+
+impl Unreachable {
+    /// Makes the attempt, unless another has just failed to connect. That one is then the error.
+    pub async fn attempt(&self, key: Key, attempt: impl Future<Output = Attempt>) -> Result<Attempt, Box<Attempt>> {
+        let was_unreachable = self.last_failures.lock().contains_key(&key);
+        let retry = if was_unreachable { Some(self.retries.acquire(&key.0).await) } else { None };
+        let _retry = match self.last_failures.lock().get(&key) {
+            Some((at, failed)) if at.elapsed() < limits::UNREACHABLE_PAUSE => return Err(failed.clone().into()),
+            Some(_) => retry,
+            None => {
+                drop(retry);
+                None
+            }
+        };
+        let attempt = attempt.await;
+        let mut last_failures = self.last_failures.lock();
+        last_failures.retain(|known, (at, _)| *known != key && at.elapsed() < limits::ATTEMPT);
+        if could_not_connect(&attempt) {
+            last_failures.insert(key, (Instant::now(), attempt.clone()));
+        }
+        Ok(attempt)
+    }
+}
+
+/// Nothing of the image or the login has been sent by then, so the attempt is the same for all.
+fn could_not_connect(attempt: &Attempt) -> bool {
+    use FaultKind::{Dns, Refused, Reset, Timeout, Unreachable};
+    attempt.fault.as_ref().is_some_and(|fault| {
+        fault.step <= Step::Tls && matches!(fault.kind, Dns { .. } | Refused | Unreachable | Timeout | Reset)
+    })
+}
