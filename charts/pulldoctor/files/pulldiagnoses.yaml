@@ -117,9 +117,9 @@ spec:
                   cause.
                 type: string
               conditions:
-                description: >-
-                  Diagnosed, ActionRequired, Resolved, ReferenceValid, RegistryReachable,
-                  Authorized, ImageAvailable and NodeHealthy.
+                description: |-
+                  Diagnosed, ActionRequired, Resolved, ReferenceValid, RegistryReachable, Authorized, ImageAvailable and NodeHealthy.
+                  AtRisk is there once early warning has found something.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -268,6 +268,26 @@ spec:
                   - summary
                   type: object
                 type: array
+              outage:
+                description: Set while other workloads fail at the same endpoint, or on the same node.
+                nullable: true
+                properties:
+                  namespaceCount:
+                    default: 0
+                    description: In how many namespaces.
+                    format: int32
+                    type: integer
+                  startTime:
+                    description: When the first of them was seen to fail in this way.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  workloadCount:
+                    default: 0
+                    description: How many workloads fail.
+                    format: int32
+                    type: integer
+                type: object
               probes:
                 description: "The replayed pull: each endpoint, from each position."
                 items:
@@ -319,6 +339,21 @@ spec:
                 description: "The position whose probe reproduced the failure: Cluster, Node/NAME or Local."
                 nullable: true
                 type: string
+              running:
+                description: "Set while the state is AtRisk: what still runs the image."
+                nullable: true
+                properties:
+                  nodes:
+                    description: The first of the nodes that hold it, by name.
+                    items:
+                      type: string
+                    type: array
+                  podCount:
+                    default: 0
+                    description: How many of the workload's pods run it.
+                    format: int32
+                    type: integer
+                type: object
               runtimeError:
                 description: The node's own error, without its repeated wrappers and with tokens removed.
                 nullable: true
@@ -331,7 +366,7 @@ spec:
               state:
                 description: |-
                   Failing; Waiting (a pull takes long, and nothing has failed); Recovering (fixed, and kubelet has yet to retry);
-                  or Resolved (pulled, or the pods are gone).
+                  AtRisk (no pod fails, and the next one would); or Resolved (pulled, or the pods are gone).
                 type: string
               summary:
                 description: The cause in a sentence or two.
@@ -344,6 +379,7 @@ spec:
     selectableFields:
     - jsonPath: .status.state
     - jsonPath: .status.cause
+    - jsonPath: .status.endpoint
     served: true
     storage: true
     subresources:
