@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// containerd's default. CRI-O's is six.
 const PARALLEL_DOWNLOADS: f64 = 3.0;
+/// How far a rate that was measured over two seconds may be from the real one.
+const MAX_BURST_FACTOR: u64 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -81,11 +83,22 @@ impl Sample {
     }
 
     /// From the runtime's own connections, if they were receiving. `now` is by the node's clock.
-    pub fn estimate_by_traffic(&self, now: Timestamp) -> Option<Estimate> {
-        let Traffic { at, bytes_received, bytes_per_second, .. } = self.traffic?;
-        let seconds = self.image_bytes().saturating_sub(bytes_received).checked_div(bytes_per_second)?;
-        let left = Duration::from_secs(seconds).saturating_sub(now.duration_since(at).try_into().unwrap_or_default());
-        Some(Estimate { bytes_per_second, left, is_steady: true })
+    pub fn estimate_by_traffic(&self, now: Timestamp, elapsed: Duration) -> Option<Estimate> {
+        let traffic = self.traffic?;
+        let age: Duration = now.duration_since(traffic.at).try_into().unwrap_or_default();
+        let bytes_per_second = traffic.rate(elapsed.saturating_sub(age));
+        let seconds = self.image_bytes().saturating_sub(traffic.bytes_received).checked_div(bytes_per_second)?;
+        Some(Estimate { bytes_per_second, left: Duration::from_secs(seconds).saturating_sub(age), is_steady: true })
+    }
+}
+
+impl Traffic {
+    /// Data comes in bursts, so the average since the download began is more exact, unless the rate has changed.
+    fn rate(&self, elapsed: Duration) -> u64 {
+        let current = self.bytes_per_second;
+        let average = self.bytes_received.checked_div(elapsed.as_secs()).unwrap_or(current);
+        let is_unchanged = average / MAX_BURST_FACTOR <= current && current / MAX_BURST_FACTOR <= average;
+        if is_unchanged && current > 0 { average } else { current }
     }
 }
 
@@ -107,5 +120,13 @@ mod tests {
         assert_eq!(seconds(&[(100 * MB, 50 * MB, false), (10 * MB, MB / 100, true)]), 1000);
         assert_eq!(seconds(&[(100 * MB, MB, true); 9]), 300);
         assert_eq!(seconds(&[(u64::MAX, 1, true); 9]), u64::MAX);
+    }
+
+    #[test]
+    fn the_average_rate_counts_unless_the_current_one_is_far_from_it() {
+        let rate = |bytes_per_second| {
+            Traffic { bytes_received: 400_000, bytes_per_second, ..Traffic::default() }.rate(Duration::from_secs(20))
+        };
+        assert_eq!([0, 1_000, 12_000, 33_000, 900_000].map(rate), [0, 1_000, 20_000, 20_000, 900_000]);
     }
 }

@@ -183,7 +183,7 @@ impl<'a> Case<'a> {
 
     fn estimate_by_traffic(&self) -> Option<Estimate> {
         let offset = jiff::SignedDuration::from_secs(self.best?.replay.clock_offset_seconds);
-        self.sample()?.estimate_by_traffic(self.pull.now.checked_add(offset).ok()?)
+        self.sample()?.estimate_by_traffic(self.pull.now.checked_add(offset).ok()?, self.downloading_for)
     }
 
     fn slow(&self, estimate: Estimate) -> Option<Finding<'a>> {
