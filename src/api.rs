@@ -24,14 +24,15 @@ use serde::{Deserialize, Serialize};
     selectable = ".status.state",
     selectable = ".status.cause",
     selectable = ".status.endpoint",
+    selectable = ".spec.workload.name",
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.state"}"#,
     printcolumn = r#"{"name":"Cause","type":"string","jsonPath":".status.cause"}"#,
     printcolumn = r#"{"name":"Pods","type":"integer","jsonPath":".status.affected.podCount"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name":"Summary","type":"string","jsonPath":".status.summary"}"#,
-    printcolumn = r#"{"name":"Workload","type":"string","jsonPath":".spec.workload.name","priority":1}"#,
+    printcolumn = r#"{"name":"Workload","type":"string","jsonPath":".status.affected.workload"}"#,
     printcolumn = r#"{"name":"Image","type":"string","jsonPath":".spec.image","priority":1}"#,
-    printcolumn = r#"{"name":"Confidence","type":"string","jsonPath":".status.confidence","priority":1}"#
+    printcolumn = r#"{"name":"Confidence","type":"string","jsonPath":".status.confidence","priority":1}"#,
+    printcolumn = r#"{"name":"Summary","type":"string","jsonPath":".status.summary","priority":1}"#
 )]
 #[x_kube(validation = Rule::new("self == oldSelf").message("the spec is immutable"))]
 #[non_exhaustive]
@@ -138,7 +139,7 @@ pub struct Fix {
     /// A POSIX shell command that makes the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
-    /// Whether the step that failed in the replay passed with this change.
+    /// Whether a replay with this change got past the failure. Nothing in the cluster was changed for that.
     #[serde(default)]
     pub verified: bool,
 }
@@ -159,6 +160,12 @@ pub struct Affected {
     /// The containers that wait for the image.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub containers: Vec<String>,
+    /// The first of their Jobs, by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<String>,
+    /// The name to know them by: that of spec.workload, or else of the first Job or pod.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub workload: String,
 }
 
 /// A failure that workloads share. The counts include this diagnosis's, and may lag by a minute or more.

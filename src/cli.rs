@@ -14,6 +14,7 @@ pub mod paste;
 mod plugin;
 mod progress;
 mod registries;
+mod wait;
 
 use std::process::{ExitCode, Termination};
 
@@ -33,6 +34,8 @@ use crate::text;
 enum Command {
     /// Say why pods fail to pull now, with nothing installed in the cluster
     Diagnose(diagnose::Options),
+    /// Wait until a rollout's images are pulled, and fail as soon as one won't be
+    Wait(wait::Options),
     /// Say whether images or manifests will pull, before deploying
     Check(check::Options),
     /// Explain a pasted error, kubectl output or log, offline
@@ -58,6 +61,12 @@ enum Command {
   source <(pulldoctor completions bash)
   pulldoctor completions fish >~/.config/fish/completions/pulldoctor.fish")]
     Completions { shell: clap_complete::Shell },
+    /// Answer kubectl's request for completions
+    #[command(name = plugin::COMPLETE, hide = true)]
+    Complete {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<String>,
+    },
 }
 
 /// Runs the `pulldoctor` program with this process's arguments.
@@ -66,6 +75,7 @@ pub fn run() -> ExitCode {
     let _ = std::sync::Arc::unwrap_or_clone(net::crypto()).install_default();
     match parse() {
         Command::Diagnose(options) => finish(block_on(diagnose::run(&options))),
+        Command::Wait(options) => finish(block_on(wait::run(&options))),
         Command::Check(options) => finish(block_on(check::run(&options))),
         Command::Controller { options, logs } => serve(&logs, controller::run(options)),
         Command::Agent { options, logs } => serve(&logs, async {
@@ -76,6 +86,7 @@ pub fn run() -> ExitCode {
         }),
         Command::Crd => finish(print_crd()),
         Command::Completions { shell } => finish(print_completions(shell)),
+        Command::Complete { words } => finish(output::print(&plugin::complete(Command::command(), &words))),
         Command::Explain(options) => finish(explain::run(&options)),
     }
 }

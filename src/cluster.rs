@@ -4,7 +4,9 @@ mod calls;
 pub mod compose;
 mod failure;
 pub mod group;
+pub mod labels;
 mod manager;
+mod name_patterns;
 pub mod next_pod;
 mod node_images;
 mod object_key;
@@ -19,8 +21,9 @@ pub mod workloads;
 
 pub use self::calls::{PAGE_SIZE, error_message, visit, with_deadline};
 pub use self::failure::{Failure, FailureEnd, InspectedImage, PodFacts};
+pub use self::name_patterns::NamePatterns;
 pub use self::object_key::ObjectKey;
-pub use self::owner::{ImageUse, as_workload};
+pub use self::owner::{ImageUse, OwnerObject, as_workload};
 pub use self::pod::{Pod, PodEvent, Spec};
 pub use self::reads::{Access, Cluster};
 

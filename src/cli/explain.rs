@@ -65,8 +65,8 @@ fn explain(finding: Finding) -> Explanation {
     status.affected = (!pods.is_empty()).then(|| Affected {
         pod_count: i32::try_from(pods.len()).unwrap_or(i32::MAX),
         pods: pods.into_iter().take(MAX_NAMES).collect(),
-        nodes: Vec::new(),
         containers: containers.into_iter().take(MAX_NAMES).collect(),
+        ..Affected::default()
     });
     Explanation { image, namespace, status }
 }

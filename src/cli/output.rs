@@ -1,8 +1,10 @@
 //! Where a command's words go: results to standard output, all else to standard error.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::page::Page;
@@ -27,8 +29,8 @@ impl Options {
     /// Prints `data` for a program, or what `describe` writes for a person.
     pub fn print(&self, data: &impl Serialize, describe: impl FnOnce(&mut Page)) -> anyhow::Result<()> {
         print(&match self.output {
-            Format::Json => serde_json::to_string_pretty(data)? + "\n",
-            Format::Yaml => serde_saphyr::to_string(data)?,
+            Format::Json => escape(&serde_json::to_string_pretty(data)?) + "\n",
+            Format::Yaml => escape(&serde_saphyr::to_string(data)?),
             Format::Text => {
                 let mut page = Page::for_terminal();
                 describe(&mut page);
@@ -36,6 +38,19 @@ impl Options {
             }
         })
     }
+}
+
+/// Neither serializer escapes all that can steer a terminal. In JSON, this keeps the value as it is.
+fn escape(serialized: &str) -> String {
+    let mut escaped = String::with_capacity(serialized.len());
+    for character in serialized.chars() {
+        if character != '\n' && text::is_unprintable(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
 /// Colour is dropped unless the output is a terminal that wants it. A closed pipe, as to `head`, is no error.
@@ -47,9 +62,12 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Something that the result had to do without.
+/// Something that the result had to do without. It is said once, however often a command looks.
 pub fn warn(problem: &str) {
-    tell(&format!("warning: {}", text::clean(problem, 2000)));
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().insert(problem.to_owned()) {
+        tell(&format!("warning: {}", text::clean(problem, 2000)));
+    }
 }
 
 /// A line that is no part of the result.

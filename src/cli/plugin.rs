@@ -4,16 +4,19 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// Any other word is a pod's name, so that a pod called `controller` starts no controller.
-const COMMANDS: [&str; 4] = ["diagnose", "check", "explain", "help"];
+const COMMANDS: [&str; 5] = ["diagnose", "wait", "check", "explain", "help"];
+/// The command that the program runs under the name `kubectl_complete-pulldoctor`.
+pub const COMPLETE: &str = "complete-for-kubectl";
 
 /// The command and its arguments as they are to be read, given how the program was called.
 pub fn adapt(command: clap::Command, mut arguments: Vec<OsString>) -> (clap::Command, Vec<OsString>) {
-    if arguments
-        .first()
-        .and_then(|program| Path::new(program).file_name())
-        .is_none_or(|name| name != "kubectl-pulldoctor")
-    {
-        return (command, arguments);
+    match arguments.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
+        Some("kubectl-pulldoctor") => {}
+        Some("kubectl_complete-pulldoctor") => {
+            arguments.splice(1..1, [COMPLETE.into(), "--".into()]);
+            return (command, arguments);
+        }
+        _ => return (command, arguments),
     }
     let is_about_the_plugin =
         matches!(&arguments[1..], [only] if ["-h", "--help", "-V", "--version"].iter().any(|flag| only == flag));
@@ -30,20 +33,41 @@ pub fn adapt(command: clap::Command, mut arguments: Vec<OsString>) -> (clap::Com
     let examples = "Without a command, it runs diagnose:
   kubectl pulldoctor                          every failing pull in the namespace
   kubectl pulldoctor web-0 -n shop            one pod's
+  kubectl pulldoctor wait deployment/web      until its images are pulled, or one won't be
   kubectl pulldoctor check -f deploy/         whether manifests will pull";
     (command.after_help(examples), arguments)
+}
+
+/// The candidates for the last word, in kubectl's format: one on each line, and then whether to offer files.
+pub fn complete(command: clap::Command, words: &[String]) -> String {
+    let (last, earlier) = words.split_last().map_or(("", words), |(last, earlier)| (last.as_str(), earlier));
+    let chosen = earlier.iter().map(String::as_str).find(|word| COMMANDS.contains(word));
+    let subcommand = command.find_subcommand(chosen.unwrap_or("diagnose"));
+    let flags: Vec<&clap::Arg> = subcommand.into_iter().flat_map(clap::Command::get_arguments).collect();
+    let open_flag = flags.iter().find(|flag| {
+        flag.get_action().takes_values() && spellings(flag).any(|spelling| earlier.last() == Some(&spelling))
+    });
+    let candidates: Vec<String> = match open_flag {
+        Some(flag) => flag.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect(),
+        None if last.starts_with('-') => flags.iter().filter_map(|flag| spellings(flag).next()).collect(),
+        None if chosen.is_none() => COMMANDS.map(str::to_owned).into(),
+        None => Vec::new(),
+    };
+    let directive = if candidates.is_empty() { ":0" } else { ":4" };
+    let matching = candidates.iter().map(String::as_str).filter(|candidate| candidate.starts_with(last));
+    matching.chain([directive]).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// The long one first.
+fn spellings(flag: &clap::Arg) -> impl Iterator<Item = String> {
+    let long = flag.get_long().map(|long| format!("--{long}"));
+    long.into_iter().chain(flag.get_short().map(|short| format!("-{short}")))
 }
 
 /// The index of the first argument that is neither a flag nor a flag's value.
 fn first_word(command: &clap::Command, arguments: &[OsString]) -> Option<usize> {
     let flags = command.get_subcommands().flat_map(clap::Command::get_arguments);
-    let with_value: Vec<String> = flags
-        .filter(|flag| flag.get_action().takes_values())
-        .flat_map(|flag| {
-            [flag.get_long().map(|long| format!("--{long}")), flag.get_short().map(|short| format!("-{short}"))]
-        })
-        .flatten()
-        .collect();
+    let with_value: Vec<String> = flags.filter(|flag| flag.get_action().takes_values()).flat_map(spellings).collect();
     (1..arguments.len()).find(|&at| {
         !arguments[at].as_encoded_bytes().starts_with(b"-") && with_value.iter().all(|flag| arguments[at - 1] != **flag)
     })
@@ -74,5 +98,16 @@ mod tests {
         }
         assert_eq!(read_as("kubectl-pulldoctor"), "diagnose");
         assert_eq!(read_as("pulldoctor web-0"), "web-0");
+        assert_eq!(read_as("kubectl_complete-pulldoctor --he"), "complete-for-kubectl -- --he");
+    }
+
+    #[test]
+    fn kubectl_is_offered_commands_flags_and_values() {
+        let offered =
+            |line: &str| complete(crate::cli::Command::command(), &Vec::from_iter(line.split(' ').map(Into::into)));
+        assert_eq!(offered("-n shop w"), "wait\n:4\n");
+        assert_eq!(offered("wait --ti"), "--timeout\n:4\n");
+        assert_eq!(offered("-o j"), "json\n:4\n");
+        assert_eq!(offered("check -f "), ":0\n");
     }
 }

@@ -134,7 +134,9 @@ pub fn affected<'a>(failures: impl Iterator<Item = &'a Arc<Failure>> + Clone) ->
         pod_count: failures.clone().count().try_into().unwrap_or(i32::MAX),
         pods: first(failures.clone().map(|failure| &failure.pod.name).collect()),
         nodes: first(failures.clone().flat_map(|failure| &failure.pod.node).collect()),
-        containers: first(failures.flat_map(|failure| &failure.containers).collect()),
+        containers: first(failures.clone().flat_map(|failure| &failure.containers).collect()),
+        jobs: first(failures.filter_map(|failure| Some(&failure.pod.job()?.name)).collect()),
+        workload: String::new(),
     }
 }
 

@@ -137,6 +137,10 @@ impl PodFacts {
         })
     }
 
+    pub fn job(&self) -> Option<&OwnerReference> {
+        self.controller.as_ref().filter(|owner| owner.api_version == "batch/v1" && owner.kind == "Job")
+    }
+
     /// The object whose template the pod came from, given its ReplicaSet or Job (`None` if that is gone).
     pub fn top_owner(&self, intermediate: Option<&OwnerObject>) -> Option<OwnerReference> {
         let direct = self.controller.as_ref()?;

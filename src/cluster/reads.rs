@@ -275,8 +275,12 @@ impl Cluster {
     }
 
     async fn read_owner(&self, path: &str) -> kube::Result<OwnerObject> {
+        self.read_object(path).await.map(OwnerObject::read)
+    }
+
+    pub(super) async fn read_object(&self, path: &str) -> kube::Result<serde_json::Value> {
         let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
-        Ok(OwnerObject::read(with_deadline(self.client.request(request)).await?))
+        with_deadline(self.client.request(request)).await
     }
 
     /// Whether the workload, as it stands now, will make more pods with an image that these containers failed to pull.

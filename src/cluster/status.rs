@@ -244,15 +244,15 @@ impl PullDiagnosisStatus {
             return self;
         };
         self.state = State::Resolved.name().to_owned();
-        self.summary = self.own_summary().to_owned();
         self.running = None;
         self.conditions.retain(|condition| condition.type_ != AT_RISK);
         let message = match ending {
             Ending::Pulled => "The image was pulled.",
-            Ending::PodsGone => "No pod waits for the image any more.",
-            Ending::Pullable => "The image can be pulled again.",
-            Ending::NoLongerChecked => "The workload no longer needs the image, or its pull is no longer checked.",
+            Ending::PodsGone => "The pods that waited for the image went away.",
+            Ending::Pullable => "A later check found that the image could be pulled again.",
+            Ending::NoLongerChecked => "The workload dropped the image, or its pull was no longer checked.",
         };
+        self.summary = format!("{message} The cause had been {}.", self.cause);
         self.set(condition(ACTION_REQUIRED, Some(false), ending.name(), message, now));
         self.set(condition(RESOLVED, Some(true), ending.name(), message, now));
         if matches!(ending, Ending::Pulled | Ending::Pullable) {

@@ -55,7 +55,7 @@ struct ImageCheck<'a> {
 
 pub async fn list(context: &Context, scope: WatchScope) -> Input {
     let _permits = context.reads.acquire(scope.namespace().unwrap_or_default()).await;
-    match Box::pin(context.cluster.workloads(scope.namespace(), &context.options.exclude_namespace)).await {
+    match Box::pin(context.cluster.workloads(scope.namespace(), &context.options.excluded_namespaces())).await {
         Ok(workloads) => {
             if workloads.left_out > 0 {
                 warn!(count = workloads.left_out, "early warning leaves out workloads beyond its limits");

@@ -115,9 +115,10 @@ impl Leader {
                     task.abort();
                 }
             }
-            Action::Report { diagnosis, spec, status, new_failures } => {
+            Action::Report { diagnosis, spec, status, mut labels, new_failures } => {
+                labels.retain(|key, _| context.options.copy_label.contains(key));
                 let start = |key: &ObjectKey| context.metrics.of_diagnosis(&key.namespace, &key.name);
-                self.metrics.entry(diagnosis).or_insert_with_key(start).set(&spec, &status, new_failures);
+                self.metrics.entry(diagnosis).or_insert_with_key(start).set(&spec, &status, &labels, new_failures);
             }
             Action::Announce(diagnosis, announcement) => {
                 self.events

@@ -1,5 +1,6 @@
 //! Prometheus metrics. A diagnosis's series are made at each scrape, so they go when it does.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
@@ -31,7 +32,7 @@ const OTHER_REGISTRIES: &str = "other";
 const PULL_SECONDS: [f64; 10] = [0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0];
 
 type Label = [(&'static str, &'static str); 1];
-type Labels = Vec<(&'static str, String)>;
+type Labels = Vec<(Cow<'static, str>, String)>;
 
 pub struct Metrics {
     registry: Registry,
@@ -192,7 +193,7 @@ pub struct DiagnosisMetrics {
 }
 
 impl DiagnosisMetrics {
-    pub fn set(&self, spec: &PullDiagnosisSpec, status: &PullDiagnosisStatus, new_failures: u64) {
+    pub fn set(&self, spec: &PullDiagnosisSpec, status: &PullDiagnosisStatus, copied: &BTreeMap<String, String>, new_failures: u64) {
         let workload = spec.workload.clone().unwrap_or_default();
         let registry = Reference::parse(&spec.image).map(|image| image.host).unwrap_or_default();
         let affected = status.affected.clone().unwrap_or_default();
@@ -220,6 +221,12 @@ impl DiagnosisMetrics {
         }
         let series = namespace.diagnoses.entry(self.name.clone()).or_default();
         series.info = labels(info);
+        if let (None, Some(job)) = (&spec.workload, affected.jobs.first()) {
+            series.info.extend(labels([("job_name", job)]));
+        }
+        // Two keys may give one name, which would make the whole scrape invalid.
+        let copied: BTreeMap<_, _> = copied.iter().map(|(key, value)| (label_name(key), plain(value))).collect();
+        series.info.extend(copied.into_iter().map(|(name, value)| (name.into(), value)));
         series.conditions = status
             .conditions
             .iter()
@@ -242,11 +249,18 @@ impl Drop for DiagnosisMetrics {
     }
 }
 
-/// Values may come from an object that someone edited, so only the characters of names and hosts get through.
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
-    let plain =
-        |value: &str| value.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(*c)).take(260).collect();
-    pairs.into_iter().map(|(name, value)| (name, plain(value))).collect()
+    pairs.into_iter().map(|(name, value)| (name.into(), plain(value))).collect()
+}
+
+/// Values may come from an object that someone edited, so only the characters of names and hosts get through.
+fn plain(value: &str) -> String {
+    value.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(*c)).take(260).collect()
+}
+
+/// As in kube-state-metrics. The chart's rules spell it alike.
+fn label_name(key: &str) -> String {
+    format!("label_{}", key.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
 
 impl fmt::Debug for DiagnosisCollector {

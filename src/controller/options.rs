@@ -10,6 +10,7 @@ use url::Url;
 
 use super::state::Settings;
 use super::state::messages::WatchScope;
+use crate::cluster::NamePatterns;
 use crate::diagnose::diagnose;
 use crate::node_config::Proxy;
 use crate::support::flags;
@@ -29,9 +30,12 @@ pub struct Options {
     /// Watch only this namespace (repeatable) [default: all]
     #[arg(long, value_name = "NAMESPACE", value_parser = flags::name)]
     watch_namespace: Vec<String>,
-    /// Ignore the pods of this namespace (repeatable)
-    #[arg(long, value_name = "NAMESPACE", value_parser = flags::name)]
-    pub exclude_namespace: Vec<String>,
+    /// Ignore the pods of this namespace; * stands for any characters (repeatable)
+    #[arg(long, value_name = "NAMESPACE", value_parser = flags::name_pattern)]
+    exclude_namespace: Vec<String>,
+    /// Copy this label from a workload to its diagnoses and their metrics (repeatable)
+    #[arg(long, value_name = "KEY")]
+    pub copy_label: Vec<String>,
     /// Read no pull Secrets
     #[arg(long)]
     pub no_secrets: bool,
@@ -99,6 +103,10 @@ impl Options {
         Ok(Proxy { http: url.clone(), https: url, no_proxy: self.no_proxy.clone(), source })
     }
 
+    pub(super) fn excluded_namespaces(&self) -> NamePatterns {
+        NamePatterns(self.exclude_namespace.clone())
+    }
+
     pub(super) fn scopes(&self) -> Vec<WatchScope> {
         let namespaces: BTreeSet<&String> = self.watch_namespace.iter().collect();
         if namespaces.is_empty() {
@@ -114,7 +122,7 @@ impl Options {
             pods_gone_after: self.pods_gone_after,
             retention: self.retention,
             max_diagnoses_per_namespace: self.max_diagnoses_per_namespace.get(),
-            excluded_namespaces: self.exclude_namespace.clone(),
+            excluded_namespaces: self.excluded_namespaces(),
             has_agents: self.agent_service_account.is_some(),
             early_warning_interval: self.early_warning.then_some(self.early_warning_interval),
             rules: diagnose,

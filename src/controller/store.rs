@@ -1,7 +1,8 @@
 //! Writes a `PullDiagnosis`. Each write names the version that it is based on, so none undoes a later one.
 
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use tracing::{info, warn};
 
 use super::Context;
@@ -12,7 +13,7 @@ use crate::text;
 
 pub async fn write(context: &Context, key: &ObjectKey, write: Write) -> WriteResult {
     let api = Api::namespaced(context.cluster.client.clone(), &key.namespace);
-    let sent = with_deadline(send(context, &api, &key.name, &write));
+    let sent = with_deadline(send(context, &api, key, &write));
     let result = match context.metrics.timed_write("diagnosis", sent).await {
         Err(error) if is_stale(&error) && !is_namespace_ending(&error) => {
             with_deadline(api.get_opt(&key.name)).await.map(|present| WriteResult::Conflict(present.map(Box::new)))
@@ -29,13 +30,25 @@ pub async fn write(context: &Context, key: &ObjectKey, write: Write) -> WriteRes
     })
 }
 
-async fn send(context: &Context, api: &Api<PullDiagnosis>, name: &str, write: &Write) -> kube::Result<WriteResult> {
+async fn send(context: &Context, api: &Api<PullDiagnosis>, key: &ObjectKey, write: &Write) -> kube::Result<WriteResult> {
+    let name = &key.name;
     let params = PostParams { field_manager: Some("pulldoctor".to_owned()), dry_run: false };
+    let labels = |subjects| context.cluster.labels(&key.namespace, subjects, &context.options.copy_label);
     match write {
-        Write::Create(spec) => {
+        Write::Create(spec, subjects) => {
             let mut object = PullDiagnosis::new(name, spec.clone());
             object.annotations_mut().insert(LEASE_ANNOTATION.to_owned(), context.lease());
+            object.metadata.labels = Some(labels(subjects).await?);
             Ok(WriteResult::Done(api.create(&params, &object).await?.into()))
+        }
+        Write::SetLabels(stored, subjects) => {
+            let labels = labels(subjects).await?;
+            if labels.iter().all(|(key, value)| stored.labels().get(key) == Some(value)) {
+                return Ok(WriteResult::Done(PullDiagnosis::clone(stored).into()));
+            }
+            let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
+            let params = PatchParams { field_manager: params.field_manager, ..PatchParams::default() };
+            Ok(WriteResult::Done(api.patch(name, &params, &patch).await?.into()))
         }
         Write::SetStatus(stored, status) => {
             let mut object = PullDiagnosis::clone(stored);

@@ -20,7 +20,7 @@ use super::state::messages::{Input, WatchScope};
 use crate::agent::Agents;
 use crate::api::{PullDiagnosis, PullDiagnosisSpec};
 use crate::cluster::pulls::{ENDINGS, PULLING};
-use crate::cluster::{LEASE_ANNOTATION, PAGE_SIZE, Pod, PodEvent, error_message};
+use crate::cluster::{LEASE_ANNOTATION, NamePatterns, PAGE_SIZE, Pod, PodEvent, error_message};
 use crate::support::sync;
 
 /// After a failover, agents connect by the hundred.
@@ -40,15 +40,17 @@ async fn watch_agents(agents: &Agents, inputs: &Sender<Input>) {
 }
 
 async fn watch_scope(context: &Context, scope: WatchScope, inputs: &Sender<Input>) {
-    let excluded: Vec<String> =
-        context.options.exclude_namespace.iter().map(|name| format!("metadata.namespace!={name}")).collect();
-    let selector = |own: &[String]| [own, &excluded].concat().join(",");
+    let excluded = &context.options.excluded_namespaces();
+    let terms: Vec<String> = excluded.exact_names().map(|name| format!("metadata.namespace!={name}")).collect();
+    let selector = |own: &[String]| [own, &terms].concat().join(",");
     let mut diagnoses = watch::<DeserializeGuard<PullDiagnosis>>(context, &scope, String::new())
         .map(readable)
-        .filter(|change| ready(concerns_us(context, change)));
-    let mut pods = watch::<Pod>(context, &scope, selector(&[]));
-    let by_reason =
-        |reason| watch::<PodEvent>(context, &scope, selector(&[format!("involvedObject.kind=Pod,reason={reason}")]));
+        .filter(|change| ready(concerns_us(context, excluded, change)));
+    let mut pods = watch::<Pod>(context, &scope, selector(&[])).filter(|change| ready(!is_in(excluded, change)));
+    let by_reason = |reason| {
+        let events = watch::<PodEvent>(context, &scope, selector(&[format!("involvedObject.kind=Pod,reason={reason}")]));
+        events.filter(|change| ready(!is_in(excluded, change)))
+    };
     let mut endings = stream::select_all(ENDINGS.map(by_reason));
     let mut beginnings = by_reason(PULLING);
 
@@ -98,10 +100,15 @@ fn readable(change: Event<DeserializeGuard<PullDiagnosis>>) -> Event<PullDiagnos
 }
 
 /// In an excluded namespace our old diagnoses are to go, and another release's are to be left alone.
-fn concerns_us(context: &Context, change: &Event<PullDiagnosis>) -> bool {
+fn concerns_us(context: &Context, excluded: &NamePatterns, change: &Event<PullDiagnosis>) -> bool {
     let (Event::InitApply(object) | Event::Apply(object)) = change else { return true };
-    !object.namespace().is_some_and(|namespace| context.options.exclude_namespace.contains(&namespace))
+    !is_in(excluded, change)
         || object.annotations().get(LEASE_ANNOTATION) == Some(&context.lease())
+}
+
+fn is_in(namespaces: &NamePatterns, change: &Event<impl Resource>) -> bool {
+    let (Event::InitApply(object) | Event::Apply(object) | Event::Delete(object)) = change else { return false };
+    object.meta().namespace.as_ref().is_some_and(|namespace| namespaces.contains(namespace))
 }
 
 /// Changes only: an error is logged, counted and waited out, and the watcher then lists again if it must.

@@ -4,16 +4,17 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 
 const MAX_DURATION: Duration = Duration::from_secs(366 * 86_400);
 
-/// Such as `90s`, `5m` or `1h30m`.
+/// Such as `90s`, `1h30m` or `7d`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    let span = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = span.ok().and_then(|duration| Duration::try_from(duration).ok());
     duration
         .filter(|duration| *duration <= MAX_DURATION)
-        .ok_or("expected a duration of up to a year, such as 90s, 5m or 1h30m")
+        .ok_or("expected a duration of up to a year, such as 90s, 1h30m or 7d")
 }
 
 /// A duration that paces a loop.
@@ -38,4 +39,8 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     crate::text::is_object_name(text)
         .then(|| text.to_owned())
         .ok_or("expected a Kubernetes name: lower-case letters, digits and hyphens")
+}
+
+pub fn name_pattern(text: &str) -> Result<String, &'static str> {
+    name(&text.replace('*', "x")).map(|_| text.to_owned())
 }

@@ -32,12 +32,12 @@ pub enum ControllerStatus {
     Unknown,
 }
 
-/// None where pulldoctor isn't installed, or its resource may not be read.
-pub async fn read(client: &Client, namespace: Option<&str>) -> BTreeMap<ObjectKey, Stored> {
+/// `None` where pulldoctor isn't installed, or its resource may not be read.
+pub async fn read(client: &Client, namespace: Option<&str>) -> Option<BTreeMap<ObjectKey, Stored>> {
     let mut objects: Vec<PullDiagnosis> = Vec::new();
     let path = PullDiagnosis::url_path(&(), namespace);
     match visit(client, path, ListParams::default(), |object| objects.push(object)).await {
-        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {}
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => return None,
         Err(error) => output::warn(&format!("can't read the controller's diagnoses: {}", reason(&error))),
         Ok(()) => {}
     }
@@ -53,7 +53,7 @@ pub async fn read(client: &Client, namespace: Option<&str>) -> BTreeMap<ObjectKe
         };
         stored.insert(ObjectKey::of(&object), Stored { object, controller });
     }
-    stored
+    Some(stored)
 }
 
 async fn controller(client: &Client, lease: &str) -> ControllerStatus {

@@ -32,7 +32,7 @@ const ALIASES: [(&str, &str); 9] = [
 pub struct Target {
     /// In lower case.
     kind: String,
-    name: String,
+    pub name: String,
 }
 
 impl FromStr for Target {
@@ -55,7 +55,7 @@ impl fmt::Display for Target {
 }
 
 impl Target {
-    fn has_kind(&self, kind: &str) -> bool {
+    pub fn has_kind(&self, kind: &str) -> bool {
         [&*self.kind, self.kind.strip_suffix('s').unwrap_or_default()].iter().any(|own| own.eq_ignore_ascii_case(kind))
     }
 
@@ -67,6 +67,7 @@ impl Target {
         let affected = diagnosis.status.iter().flat_map(|status| &status.affected);
         self.is(DIAGNOSIS, &diagnosis.name_any())
             || diagnosis.spec.workload.as_ref().is_some_and(|workload| self.is(&workload.kind, &workload.name))
+            || affected.clone().flat_map(|affected| &affected.jobs).any(|job| self.is("Job", job))
             || affected.flat_map(|affected| &affected.pods).any(|pod| self.is(POD, pod))
     }
 

@@ -104,6 +104,16 @@ impl Pod {
         !self.is_over() && self.containers_that_need(image).any(has_never_run)
     }
 
+    /// Whether its node has every image that it needs.
+    pub fn has_images(&self) -> bool {
+        let has_image = |status: &ContainerStatus| match progress(&status.state) {
+            Progress::HasImage | Progress::Stopped => true,
+            Progress::Creating | Progress::PullFailed => false,
+        };
+        let mut containers = self.spec.init_containers.iter().chain(&self.spec.containers);
+        containers.all(|container| self.status_of(&container.name).is_some_and(has_image))
+    }
+
     /// Those that name it. If none does, it is a volume's image or the pause image, and all wait for it.
     fn containers_that_need(&self, image: &str) -> impl Iterator<Item = &str> {
         let all = || self.spec.init_containers.iter().chain(&self.spec.containers);

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::{KINDS, NextPull, WorkloadObject, Workloads, has_opted_out};
 use crate::cluster::calls::{visit, with_deadline};
 use crate::cluster::group::MAX_LISTED;
+use crate::cluster::name_patterns::NamePatterns;
 use crate::cluster::owner::{self, OwnerObject};
 use crate::cluster::pod::Pod;
 use crate::cluster::reads::{Cluster, Error};
@@ -19,8 +20,8 @@ use crate::model::reference::Reference;
 
 impl Cluster {
     /// All but those in namespaces that have opted out, or are among `excluded`.
-    pub async fn workloads(&self, namespace: Option<&str>, excluded: &[String]) -> kube::Result<Workloads> {
-        let mut left_out: BTreeSet<String> = excluded.iter().cloned().collect();
+    pub async fn workloads(&self, namespace: Option<&str>, excluded: &NamePatterns) -> kube::Result<Workloads> {
+        let mut left_out = BTreeSet::new();
         let mut note = |namespace: Namespace| {
             if has_opted_out(&namespace.metadata) || namespace.metadata.deletion_timestamp.is_some() {
                 left_out.insert(namespace.name_any());
@@ -30,7 +31,7 @@ impl Cluster {
             Some(name) => note(with_deadline(Api::<Namespace>::all(self.client.clone()).get(name)).await?),
             None => visit(&self.client, Namespace::url_path(&(), None), ListParams::default(), note).await?,
         }
-        let is_checked = |namespace: &Option<String>| namespace.as_ref().is_some_and(|it| !left_out.contains(it));
+        let is_checked = |namespace: &Option<String>| namespace.as_ref().is_some_and(|it| !left_out.contains(it) && !excluded.contains(it));
 
         let mut workloads = Workloads::default();
         for (api_version, kind) in KINDS {

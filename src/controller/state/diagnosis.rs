@@ -1,6 +1,7 @@
 //! The life of one diagnosis: it is created, kept true, resolved and deleted.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use super::resolution::{Resolution, Sighting};
 use super::risk::{self, Risk};
 use super::step::Step;
 use super::stored::Stored;
-use crate::api::{Outage, PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
+use crate::api::{Affected, Outage, PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
 use crate::cluster::group::{self, ErrorClass, Group, MAX_LISTED, Member};
 use crate::cluster::shared_cause::SharedCause;
 use crate::cluster::status::Ending;
@@ -48,6 +49,8 @@ pub struct Diagnosis {
     /// How many pods have joined that the metrics haven't counted.
     uncounted: u64,
     is_reported: bool,
+    /// A hash of them.
+    reported_labels: u64,
     is_announced: bool,
     /// Set on a diagnosis without pods whose place is needed before its time.
     pub is_evicted: bool,
@@ -255,7 +258,7 @@ impl Diagnosis {
         let is_settled = self.investigations.iter().all(Investigation::is_settled);
         let Some(status) = self.compose(step) else {
             if !self.investigations.iter().all(Investigation::has_nothing_to_report) {
-                self.stored.create(&self.group.spec, step);
+                self.stored.create(&self.group.spec, &self.affected(), step);
             }
             return;
         };
@@ -355,11 +358,7 @@ impl Diagnosis {
         if !self.investigations.is_empty() {
             let verdicts = self.investigations.iter().filter_map(|one| Some((&**one.verdict()?, &one.class)));
             let mut findings = compose::status(verdicts, previous.as_ref().map(|status| &*status.cause), step.now)?;
-            findings.affected = Some(if self.has_pods() {
-                group::affected(self.group.failures())
-            } else {
-                group::affected(self.investigations.iter().flat_map(|one| one.class.failures()))
-            });
+            findings.affected = Some(self.affected());
             self.findings = Some(findings);
             self.risk = None;
         } else if previous.as_ref().is_some_and(|status| status.resolved_at().is_some()) {
@@ -384,7 +383,17 @@ impl Diagnosis {
         self.set_status(status)
     }
 
-    fn set_status(&mut self, status: PullDiagnosisStatus) -> Option<Arc<PullDiagnosisStatus>> {
+    /// The pods that fail, or else the last that did.
+    fn affected(&self) -> Affected {
+        if self.has_pods() {
+            group::affected(self.group.failures())
+        } else {
+            group::affected(self.investigations.iter().flat_map(|one| one.class.failures()))
+        }
+    }
+
+    fn set_status(&mut self, mut status: PullDiagnosisStatus) -> Option<Arc<PullDiagnosisStatus>> {
+        status.name_workload(&self.group.spec);
         self.is_reported &= self.status.as_ref().is_some_and(|previous| previous.means_the_same_as(&status));
         self.status = Some(status.into());
         self.status.clone()
@@ -398,12 +407,16 @@ impl Diagnosis {
         } else if is_settled {
             new_failures = std::mem::take(&mut self.uncounted);
         }
-        if !self.is_reported || new_failures > 0 {
+        let labels = self.object().and_then(|object| object.metadata.labels.clone()).unwrap_or_default();
+        let labels_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&labels);
+        if !self.is_reported || new_failures > 0 || labels_hash != self.reported_labels {
             self.is_reported = true;
+            self.reported_labels = labels_hash;
             step.actions.push(Action::Report {
                 diagnosis: step.diagnosis.clone(),
                 spec: self.group.spec.clone(),
                 status: status.clone(),
+                labels,
                 new_failures,
             });
         }

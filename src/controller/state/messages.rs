@@ -9,6 +9,7 @@ use kube::runtime::watcher::Event;
 
 use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus, Workload};
 use crate::cluster::group::ErrorClass;
+use crate::cluster::labels::Labels;
 use crate::cluster::workloads::NextPull;
 use crate::cluster::{Failure, ImageUse, InspectedImage, ObjectKey, Pod, PodEvent, PodFacts};
 use crate::model::credentials::Credentials;
@@ -88,6 +89,7 @@ pub enum Action {
         diagnosis: ObjectKey,
         spec: PullDiagnosisSpec,
         status: Arc<PullDiagnosisStatus>,
+        labels: Labels,
         new_failures: u64,
     },
     /// Sets the events that the diagnosis's pods should have.
@@ -153,7 +155,10 @@ pub enum Call {
 
 #[derive(Clone)]
 pub enum Write {
-    Create(PullDiagnosisSpec),
+    /// With the objects that its labels come from.
+    Create(PullDiagnosisSpec, Vec<Workload>),
+    /// Writes only if they differ.
+    SetLabels(Arc<PullDiagnosis>, Vec<Workload>),
     SetStatus(Arc<PullDiagnosis>, Arc<PullDiagnosisStatus>),
     /// Only this version.
     Delete(Arc<PullDiagnosis>),

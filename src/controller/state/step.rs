@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::messages::{Action, Call, CallId};
-use crate::cluster::ObjectKey;
+use crate::cluster::{NamePatterns, ObjectKey};
 use crate::model::evidence::{Evidence, Question};
 use crate::model::verdict::Verdict;
 
@@ -21,7 +21,7 @@ pub struct Settings {
     pub pods_gone_after: Duration,
     pub retention: Duration,
     pub max_diagnoses_per_namespace: usize,
-    pub excluded_namespaces: Vec<String>,
+    pub excluded_namespaces: NamePatterns,
     pub has_agents: bool,
     /// `None` if early warning is off.
     pub early_warning_interval: Option<Duration>,

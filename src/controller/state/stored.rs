@@ -8,7 +8,8 @@ use kube::ResourceExt;
 
 use super::messages::{Call, CallId, Write, WriteResult};
 use super::step::{self, Step};
-use crate::api::{PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
+use crate::api::{Affected, PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
+use crate::cluster::labels::subjects;
 
 /// A change in the pods alone waits this long after the last write, and longer while such changes keep coming.
 const COALESCE: Duration = Duration::from_secs(2);
@@ -27,11 +28,14 @@ pub struct Stored {
     minor_writes: u32,
     /// Writes in a row that failed.
     failures: u32,
+    /// Whether this leader has set the labels. Another may have had other settings, or none.
+    has_labels: bool,
 }
 
 struct PendingWrite {
     id: CallId,
     based_on: Option<String>,
+    sets_labels: bool,
 }
 
 impl Stored {
@@ -63,7 +67,8 @@ impl Stored {
     }
 
     pub fn on_written(&mut self, result: WriteResult, now: Timestamp) {
-        let Some(PendingWrite { based_on, .. }) = self.pending.take() else { return };
+        let Some(PendingWrite { based_on, sets_labels, .. }) = self.pending.take() else { return };
+        self.has_labels |= sets_labels && matches!(result, WriteResult::Done(_));
         let has_failed = match &result {
             WriteResult::Done(_) | WriteResult::Gone => false,
             // Trying again at once would be refused again.
@@ -81,9 +86,9 @@ impl Stored {
     }
 
     /// Makes sure of an object with this spec. A spec can't be changed, so an object with another is replaced.
-    pub fn create(&mut self, spec: &PullDiagnosisSpec, step: &mut Step) {
+    pub fn create(&mut self, spec: &PullDiagnosisSpec, affected: &Affected, step: &mut Step) {
         match &self.object {
-            None => self.send(Write::Create(spec.clone()), step),
+            None => self.send(Write::Create(spec.clone(), subjects(spec, affected)), step),
             Some(object) if object.spec != *spec => self.delete(step),
             Some(_) => {}
         }
@@ -100,12 +105,16 @@ impl Stored {
         if self.is_writing() {
             return false;
         }
+        let affected = status.affected.clone().unwrap_or_default();
         let Some(object) = self.object.clone().filter(|object| object.spec == *spec) else {
-            self.create(spec, step);
+            self.create(spec, &affected, step);
             return false;
         };
         let present = object.status.as_ref();
         if present.is_some_and(|present| present.means_the_same_as(status)) {
+            if !self.has_labels && status.resolved_at().is_none() {
+                self.send(Write::SetLabels(object, subjects(spec, &affected)), step);
+            }
             return true;
         }
         let is_minor = present.is_some_and(|present| {
@@ -135,6 +144,7 @@ impl Stored {
             return;
         }
         let based_on = self.object().and_then(ResourceExt::resource_version);
-        self.pending = Some(PendingWrite { id: step.call(Call::Write(write)), based_on });
+        let sets_labels = matches!(write, Write::Create(..) | Write::SetLabels(..));
+        self.pending = Some(PendingWrite { id: step.call(Call::Write(write)), based_on, sets_labels });
     }
 }

@@ -26,7 +26,7 @@ impl ApiServer {
         };
         match write {
             _ if self.refuses_writes => WriteResult::Failed,
-            Write::Create(spec) if present.is_none() => {
+            Write::Create(spec, _) if present.is_none() => {
                 let mut object = PullDiagnosis::new(name, spec);
                 object.metadata.namespace = Some(NAMESPACE.to_owned());
                 object.metadata.uid = Some(format!("uid-{}", self.version));
@@ -36,7 +36,8 @@ impl ApiServer {
                 let status = Some(PullDiagnosisStatus::clone(&status));
                 WriteResult::Done(self.put(PullDiagnosis { status, ..PullDiagnosis::clone(&known) }).into())
             }
-            Write::Create(_) | Write::SetStatus(..) => WriteResult::Conflict(present.map(Box::new)),
+            Write::SetLabels(known, _) => WriteResult::Done(PullDiagnosis::clone(&known).into()),
+            Write::Create(..) | Write::SetStatus(..) => WriteResult::Conflict(present.map(Box::new)),
             Write::Delete(known) => {
                 if is_current(&known) {
                     self.delete(name);

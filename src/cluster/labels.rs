@@ -1,0 +1,77 @@
+//! Whose a diagnosis is, for tables, selectors and alerts.
+
+use std::collections::BTreeMap;
+
+use super::Cluster;
+use super::owner;
+use crate::api::{Affected, PullDiagnosisSpec, PullDiagnosisStatus, Workload};
+use crate::text;
+
+const WORKLOAD: &str = "pulldoctor.dev/workload";
+const WORKLOAD_KIND: &str = "pulldoctor.dev/workload-kind";
+const MAX_VALUE_BYTES: usize = 63;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The objects that a diagnosis is about: its workload or else its first Job, and then its first pod.
+pub fn subjects(spec: &PullDiagnosisSpec, affected: &Affected) -> Vec<Workload> {
+    let named = |api_version: &str, kind: &str, names: &[String]| {
+        Some(Workload { api_version: api_version.to_owned(), kind: kind.to_owned(), name: names.first()?.clone() })
+    };
+    let workload = spec.workload.clone().or_else(|| named("batch/v1", "Job", &affected.jobs));
+    workload.into_iter().chain(named("v1", "Pod", &affected.pods)).collect()
+}
+
+impl PullDiagnosisStatus {
+    pub(crate) fn name_workload(&mut self, spec: &PullDiagnosisSpec) {
+        if let Some(affected) = &mut self.affected {
+            affected.workload = subjects(spec, affected).into_iter().next().map(|it| it.name).unwrap_or_default();
+        }
+    }
+}
+
+impl Cluster {
+    /// pulldoctor's own labels, and each of `keys` from the first subject that has it.
+    pub async fn labels(&self, namespace: &str, subjects: &[Workload], keys: &[String]) -> kube::Result<Labels> {
+        let mut labels = Labels::new();
+        for subject in subjects {
+            if keys.iter().all(|key| labels.contains_key(key)) {
+                break;
+            }
+            let path = match &*subject.kind {
+                "Pod" if text::is_object_name(&subject.name) => {
+                    Some(format!("/api/v1/namespaces/{namespace}/pods/{}", subject.name))
+                }
+                _ => owner::path(namespace, subject),
+            };
+            let Some(path) = path else { continue };
+            let object = match self.read_object(&path).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => continue,
+                read => read?,
+            };
+            for key in keys {
+                let found = ["/metadata/labels", "/spec/template/metadata/labels"].map(|at| object.pointer(at));
+                if let Some(value) = found.into_iter().find_map(|found| found?[key].as_str()) {
+                    labels.entry(key.clone()).or_insert_with(|| value.to_owned());
+                }
+            }
+        }
+        if let Some(first) = subjects.first() {
+            labels.insert(WORKLOAD.to_owned(), value(&first.name));
+            labels.insert(WORKLOAD_KIND.to_owned(), value(&first.kind));
+        }
+        Ok(labels)
+    }
+}
+
+/// An owner reference may hold any text, and a name may be longer than a label's value.
+fn value(name: &str) -> String {
+    let allowed = name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c));
+    allowed.take(MAX_VALUE_BYTES).collect::<String>().trim_matches(['-', '_', '.']).to_owned()
+}
+
+#[test]
+fn any_name_gives_a_valid_label() {
+    assert_eq!(value(&format!("{}-x", "a".repeat(62))), "a".repeat(62));
+    assert_eq!(value("_a b/c"), "abc");
+}
