@@ -48,7 +48,7 @@ subjects:
   verbs: [get]
 - apiGroups: [pulldoctor.dev]
   resources: [pulldiagnoses]
-  verbs: [get, list, watch, create, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [pulldoctor.dev]
   resources: [pulldiagnoses/status]
   verbs: [update]
