@@ -91,9 +91,9 @@ impl Namespace {
         api::list(&self.path("pods"))
     }
 
-    /// The events with this reason, such as `PullDiagnosed`.
+    /// The pods' events with this reason, such as `PullDiagnosed`.
     pub fn events(&self, reason: &str) -> Vec<Value> {
-        api::list(&self.path(&format!("events?fieldSelector=reason={reason}")))
+        api::list(&self.path(&format!("events?fieldSelector=reason={reason},involvedObject.kind=Pod")))
     }
 
     pub fn diagnoses(&self) -> Vec<Diagnosis> {

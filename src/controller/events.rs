@@ -1,6 +1,6 @@
-//! One event for each failing pod and image.
+//! One event for each failing pod and image, and one on the pods' workload.
 //!
-//! Its name is fixed by the pod and the image, so a restart adds no copy. It is a core/v1 Event because that API,
+//! An event's name is fixed by its object and the image, so a restart adds no copy. It is a core/v1 Event because that API,
 //! unlike events.k8s.io, lets the message change.
 
 use std::collections::{HashMap, HashSet};
@@ -20,14 +20,14 @@ use tracing::warn;
 
 use super::state::messages::Announcement;
 use super::{Context, store};
-use crate::cluster::{Failure, ObjectKey, error_message, status, with_deadline};
+use crate::cluster::{self, Failure, ObjectKey, error_message, status, with_deadline};
 use crate::model::verdict::{Outcome, Verdict};
 use crate::support::sync::{self, FairLimit};
 use crate::text;
 
 const REASON: &str = "PullDiagnosed";
 const MESSAGE_BYTES: usize = 1024;
-const POD_NAME_BYTES: usize = 200;
+const OBJECT_NAME_BYTES: usize = 200;
 const GAP: Duration = Duration::from_millis(25);
 /// The API server keeps an event for an hour by default.
 const RENEW_AFTER: Duration = Duration::from_secs(20 * 60);
@@ -52,8 +52,15 @@ impl Pacer {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum InvolvedObject {
+    Pod,
+    Workload,
+}
+
 #[derive(Clone)]
 struct WantedEvent {
+    involved_object: InvolvedObject,
     failure: Arc<Failure>,
     message: Arc<str>,
     /// `Warning` or `Normal`.
@@ -62,9 +69,20 @@ struct WantedEvent {
     is_listed: bool,
 }
 
+impl WantedEvent {
+    /// The pod's controller stands for the workload, whose UID takes a read to learn.
+    fn key(&self) -> &str {
+        let pod = &self.failure.pod;
+        match (self.involved_object, &pod.controller) {
+            (InvolvedObject::Workload, Some(controller)) => &controller.uid,
+            _ => &pod.event_uid,
+        }
+    }
+}
+
 /// Sends the events of one diagnosis, for as long as this lives.
 pub struct EventWriter {
-    diagnosis: String,
+    diagnosis: ObjectKey,
     wanted: watch::Sender<Vec<WantedEvent>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -73,7 +91,7 @@ impl EventWriter {
     pub fn start(context: Arc<Context>, diagnosis: &ObjectKey) -> Self {
         let (wanted, receiver) = watch::channel(Vec::new());
         let task = tokio::spawn(write_all(context, diagnosis.namespace.clone(), receiver));
-        EventWriter { diagnosis: diagnosis.name.clone(), wanted, _task: AbortOnDropHandle::new(task) }
+        EventWriter { diagnosis: diagnosis.clone(), wanted, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn set(&self, announcement: Announcement) {
@@ -81,6 +99,7 @@ impl EventWriter {
         for (verdict, class) in announcement.verdicts {
             let message: Arc<str> = message(&verdict, &self.diagnosis).into();
             wanted.extend(class.failures().iter().map(|failure| WantedEvent {
+                involved_object: InvolvedObject::Pod,
                 failure: failure.clone(),
                 message: message.clone(),
                 kind: if verdict.outcome == Outcome::Waiting { "Normal" } else { "Warning" },
@@ -88,14 +107,21 @@ impl EventWriter {
             }));
         }
         wanted.sort_by_key(|event| !event.is_listed);
+        // A static pod's controller is its Node.
+        let has_workload = |event: &WantedEvent| event.failure.pod.controller.as_ref().is_some_and(|owner| owner.kind != "Node");
+        if let Some(first) = wanted.first().cloned()
+            && has_workload(&first)
+        {
+            wanted.insert(1, WantedEvent { involved_object: InvolvedObject::Workload, ..first });
+        }
         self.wanted.send_replace(wanted);
     }
 }
 
-fn message(verdict: &Verdict, diagnosis: &str) -> String {
+fn message(verdict: &Verdict, diagnosis: &ObjectKey) -> String {
     let fix = verdict.fixes.first().map(|fix| format!(" Fix: {}", fix.description)).unwrap_or_default();
     let lead = format!("{}: {}{fix}", verdict.cause, verdict.summary);
-    let pointer = format!(" See pulldiagnosis/{diagnosis}");
+    let pointer = format!(" See: kubectl pulldoctor -n {} pulldiagnosis/{}", diagnosis.namespace, diagnosis.name);
     format!("{}{pointer}", text::truncate(&lead, MESSAGE_BYTES.saturating_sub(pointer.len())))
 }
 
@@ -104,14 +130,14 @@ async fn write_all(context: Arc<Context>, namespace: String, mut all: watch::Rec
     let mut backoff = sync::backoff();
     loop {
         let is_due = |wanted: &&WantedEvent| {
-            sent.get(&wanted.failure.pod.event_uid).is_none_or(|(message, at)| {
+            sent.get(wanted.key()).is_none_or(|(message, at)| {
                 !says_the_same(message, &wanted.message) || (wanted.is_listed && at.elapsed() >= RENEW_AFTER)
             })
         };
         let backlog = all.borrow_and_update().iter().filter(is_due).count();
         if backlog == 0 {
             let failing: HashSet<String> =
-                all.borrow().iter().map(|wanted| wanted.failure.pod.event_uid.clone()).collect();
+                all.borrow().iter().map(|wanted| wanted.key().to_owned()).collect();
             sent.retain(|uid, _| failing.contains(uid));
             if let Ok(Err(_)) = timeout(RENEW_CHECK, all.changed()).await {
                 return;
@@ -122,9 +148,18 @@ async fn write_all(context: Arc<Context>, namespace: String, mut all: watch::Rec
         context.event_pacer.wait_for_turn(&namespace).await;
         let Some(wanted) = all.borrow().iter().find(is_due).cloned() else { continue };
         let pod = &wanted.failure.pod;
-        match context.metrics.timed_write("event", Box::pin(write(&context, &wanted))).await {
+        let object = match involved_object(&context, &wanted).await {
+            Ok(object) => object,
+            Err(error) => {
+                warn!(namespace = pod.namespace, pod = pod.name, "can't read the pod's workload for its event: {error}");
+                // The pods' own events must not wait behind this one. It is tried again when it is due for renewal.
+                sent.insert(wanted.key().to_owned(), (wanted.message.clone(), Instant::now()));
+                continue;
+            }
+        };
+        match context.metrics.timed_write("event", Box::pin(write(&context, &wanted, object))).await {
             Ok(()) => {
-                sent.insert(pod.event_uid.clone(), (wanted.message, Instant::now()));
+                sent.insert(wanted.key().to_owned(), (wanted.message.clone(), Instant::now()));
                 backoff = sync::backoff();
             }
             Err(error) => {
@@ -147,25 +182,39 @@ fn says_the_same(a: &str, b: &str) -> bool {
     a == b || text::without_quotations(a) == text::without_quotations(b)
 }
 
-fn name(pod: &str, uid: &str, image: &str) -> String {
-    let prefix = pod[..pod.floor_char_boundary(POD_NAME_BYTES)].trim_end_matches(['-', '.']);
+fn name(object: &str, uid: &str, image: &str) -> String {
+    let prefix = object[..object.floor_char_boundary(OBJECT_NAME_BYTES)].trim_end_matches(['-', '.']);
     format!("{prefix}.pulldoctor-{}", &text::stable_hash(&[uid, image])[..12])
 }
 
-async fn write(context: &Context, wanted: &WantedEvent) -> kube::Result<()> {
+async fn involved_object(context: &Context, wanted: &WantedEvent) -> Result<ObjectReference, cluster::Error> {
+    let pod = &wanted.failure.pod;
+    let workload = match wanted.involved_object {
+        InvolvedObject::Pod => None,
+        InvolvedObject::Workload => context.cluster.top_owner(pod).await?,
+    };
+    let (api_version, kind, name, uid) = match workload {
+        Some(owner) => (owner.api_version, owner.kind, owner.name, owner.uid),
+        None => ("v1".to_owned(), "Pod".to_owned(), pod.name.clone(), pod.event_uid.clone()),
+    };
+    Ok(ObjectReference {
+        api_version: Some(api_version),
+        kind: Some(kind),
+        namespace: Some(pod.namespace.clone()),
+        name: Some(name),
+        uid: Some(uid),
+        ..ObjectReference::default()
+    })
+}
+
+async fn write(context: &Context, wanted: &WantedEvent, object: ObjectReference) -> kube::Result<()> {
     let pod = &wanted.failure.pod;
     let now = status::time(Timestamp::now());
-    let name = name(&pod.name, &pod.event_uid, &wanted.failure.image);
+    let uid = object.uid.as_deref().unwrap_or_default();
+    let name = name(object.name.as_deref().unwrap_or_default(), uid, &wanted.failure.image);
     let event = Event {
         metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
-        involved_object: ObjectReference {
-            api_version: Some("v1".to_owned()),
-            kind: Some("Pod".to_owned()),
-            namespace: Some(pod.namespace.clone()),
-            name: Some(pod.name.clone()),
-            uid: Some(pod.event_uid.clone()),
-            ..ObjectReference::default()
-        },
+        involved_object: object,
         type_: Some(wanted.kind.to_owned()),
         reason: Some(REASON.to_owned()),
         message: Some(wanted.message.to_string()),
@@ -199,7 +248,7 @@ mod tests {
     #[test]
     fn the_longest_pod_name_gives_a_valid_name_wherever_it_is_cut() {
         for separator in ["-", ".", "x"] {
-            let name = name(&format!("{}{separator}{}", "x".repeat(POD_NAME_BYTES - 1), "x".repeat(53)), "uid", "app");
+            let name = name(&format!("{}{separator}{}", "x".repeat(OBJECT_NAME_BYTES - 1), "x".repeat(53)), "uid", "app");
             assert!(name.len() <= 253 && !name.contains("..") && !name.contains("-."), "{name}");
         }
     }
@@ -207,8 +256,9 @@ mod tests {
     #[test]
     fn a_long_message_is_cut_and_keeps_the_cause_and_the_name() {
         let verdict = Verdict::new(Cause::TagNotFound, "é".repeat(400)).with_fix(advice("é".repeat(400)));
-        let message = message(&verdict, "web-0123456789");
+        let message = message(&verdict, &ObjectKey::new("shop", "web-0123456789"));
         assert!((MESSAGE_BYTES - 1..=MESSAGE_BYTES).contains(&message.len()));
-        assert!(message.starts_with("TagNotFound: é") && message.ends_with("... See pulldiagnosis/web-0123456789"));
+        assert!(message.starts_with("TagNotFound: é"));
+        assert!(message.ends_with("... See: kubectl pulldoctor -n shop pulldiagnosis/web-0123456789"));
     }
 }
