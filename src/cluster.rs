@@ -25,7 +25,7 @@ pub use self::name_patterns::NamePatterns;
 pub use self::object_key::ObjectKey;
 pub use self::owner::{ImageUse, OwnerObject, as_workload};
 pub use self::pod::{Pod, PodEvent, Spec};
-pub use self::reads::{Access, Cluster};
+pub use self::reads::{Access, Cluster, Error};
 
 /// On each diagnosis: `NAMESPACE/NAME` of the Lease that shows whether its controller is alive.
 pub const LEASE_ANNOTATION: &str = "pulldoctor.dev/lease";

@@ -40,11 +40,13 @@ pub fn body(page: &mut Page, facts: &[(&str, String)], status: &PullDiagnosisSta
     }
     for (index, fix) in status.fixes.iter().enumerate() {
         page.gap();
-        let tried = if fix.verified { " This was tried, and it works." } else { "" };
         let label = if index == 0 { "Fix" } else { "Or" };
-        page.row(INDENT, (BOLD, label), LABEL_WIDTH, (PLAIN, &format!("{}{tried}", fix.description)));
+        page.row(INDENT, (BOLD, label), LABEL_WIDTH, (PLAIN, &fix.description));
         if let Some(command) = &fix.command {
             page.command(MARGIN, command);
+        }
+        if fix.verified {
+            page.row(MARGIN, (PLAIN, ""), 0, (GOOD, "A replay with this change passed. Nothing in the cluster was changed."));
         }
     }
     let notes: Vec<&str> = status.reason_to_wait().into_iter().chain(status.notes.iter().map(String::as_str)).collect();
@@ -102,8 +104,17 @@ fn heading(page: &mut Page, status: &PullDiagnosisStatus) {
 
 fn login(credential: &Credential) -> String {
     let key = credential.key.as_ref().map(|key| format!(", key {key}")).unwrap_or_default();
-    let detail = credential.detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
-    format!("{}{key}: {}{detail}", source(&credential.source), credential.outcome)
+    let source = source(&credential.source);
+    let outcome = match credential.outcome.as_str() {
+        "NotFound" => "not found".to_owned(),
+        "NoMatch" => "not for this image".to_owned(),
+        "NotListed" => "not in use".to_owned(),
+        one_word => one_word.to_lowercase(),
+    };
+    match &credential.detail {
+        Some(detail) => format!("{source}{key} is {outcome}: {detail}"),
+        None => format!("{source}{key} is {outcome}"),
+    }
 }
 
 pub fn source(source: &str) -> &str {
@@ -127,6 +138,8 @@ fn replay(page: &mut Page, probe: &Probe) {
             _ => (DOUBTFUL, "skip", PLAIN),
         };
         let label = format!("{mark:<4}  {}", step.step);
-        page.row(MARGIN, (style, &label), 16, (detail, step.detail.as_deref().unwrap_or_default()));
+        let is_withheld = step.outcome == "Failed" && probe.from == "Cluster";
+        let missing = if is_withheld { "Only a replay from the node's agent shows why." } else { "" };
+        page.row(MARGIN, (style, &label), 16, (detail, step.detail.as_deref().unwrap_or(missing)));
     }
 }

@@ -91,7 +91,7 @@ pub fn describe(page: &mut Page, checks: &[Check]) {
                 continue;
             }
             Outcome::Unknown if status.confidence == Confidence::Unknown.name() => (DOUBTFUL, "Can't tell".to_owned()),
-            Outcome::Unknown => (DOUBTFUL, format!("Can't tell: perhaps {}", status.cause)),
+            Outcome::Unknown => (DOUBTFUL, format!("Can't tell from here, where it fails with {}", status.cause)),
             Outcome::Fails => (BAD, format!("Won't pull: {}", status.cause)),
         };
         page.gap();

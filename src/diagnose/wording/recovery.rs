@@ -47,9 +47,7 @@ pub fn ended(pull: &Pull, earlier: &Verdict, doubt: Option<Doubt>) -> Text {
     let may_be_over =
         |why: &str| Text::new(format!("It may be over: {why}. It was: {was}")).fix(commands::retry_now(pull));
     match doubt {
-        None => Text::new(format!(
-            "Fixed: the step that failed now passes, and kubelet will retry within five minutes. It was: {was}"
-        )),
+        None => Text::new(format!("Fixed: a replay of the whole pull passes now. It was: {was}")).fix(commands::retry_now(pull)),
         Some(Doubt::Unconfirmed) => may_be_over(
             "the step that failed has passed, but the whole pull could not be confirmed from where it failed",
         ),

@@ -141,7 +141,7 @@ impl Setting {
     fn create_hosts_toml(directory: &str, scheme: &str, host: &str) -> Self {
         let server = format!("server = \"{scheme}://{host}\"");
         Setting {
-            words: format!("create {directory}/hosts.toml with the two lines `{server}` and `[host]`."),
+            words: format!("create {directory}/hosts.toml, which names {scheme}://{host} as the server."),
             command: Some(create(directory, "hosts.toml", &[&server, "[host]"])),
         }
     }
