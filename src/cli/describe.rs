@@ -46,7 +46,12 @@ pub fn body(page: &mut Page, facts: &[(&str, String)], status: &PullDiagnosisSta
             page.command(MARGIN, command);
         }
         if fix.verified {
-            page.row(MARGIN, (PLAIN, ""), 0, (GOOD, "A replay with this change passed. Nothing in the cluster was changed."));
+            page.row(
+                MARGIN,
+                (PLAIN, ""),
+                0,
+                (GOOD, "A replay with this change passed. Nothing in the cluster was changed."),
+            );
         }
     }
     let notes: Vec<&str> = status.reason_to_wait().into_iter().chain(status.notes.iter().map(String::as_str)).collect();

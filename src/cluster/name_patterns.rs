@@ -16,7 +16,8 @@ impl NamePatterns {
 
 fn matches(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    name.strip_prefix(start).is_some_and(|name| (0..=name.len()).filter_map(|at| name.get(at..)).any(|end| matches(rest, end)))
+    name.strip_prefix(start)
+        .is_some_and(|name| (0..=name.len()).filter_map(|at| name.get(at..)).any(|end| matches(rest, end)))
 }
 
 #[test]

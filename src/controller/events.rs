@@ -108,7 +108,8 @@ impl EventWriter {
         }
         wanted.sort_by_key(|event| !event.is_listed);
         // A static pod's controller is its Node.
-        let has_workload = |event: &WantedEvent| event.failure.pod.controller.as_ref().is_some_and(|owner| owner.kind != "Node");
+        let has_workload =
+            |event: &WantedEvent| event.failure.pod.controller.as_ref().is_some_and(|owner| owner.kind != "Node");
         if let Some(first) = wanted.first().cloned()
             && has_workload(&first)
         {
@@ -136,8 +137,7 @@ async fn write_all(context: Arc<Context>, namespace: String, mut all: watch::Rec
         };
         let backlog = all.borrow_and_update().iter().filter(is_due).count();
         if backlog == 0 {
-            let failing: HashSet<String> =
-                all.borrow().iter().map(|wanted| wanted.key().to_owned()).collect();
+            let failing: HashSet<String> = all.borrow().iter().map(|wanted| wanted.key().to_owned()).collect();
             sent.retain(|uid, _| failing.contains(uid));
             if let Ok(Err(_)) = timeout(RENEW_CHECK, all.changed()).await {
                 return;
@@ -151,7 +151,11 @@ async fn write_all(context: Arc<Context>, namespace: String, mut all: watch::Rec
         let object = match involved_object(&context, &wanted).await {
             Ok(object) => object,
             Err(error) => {
-                warn!(namespace = pod.namespace, pod = pod.name, "can't read the pod's workload for its event: {error}");
+                warn!(
+                    namespace = pod.namespace,
+                    pod = pod.name,
+                    "can't read the pod's workload for its event: {error}"
+                );
                 // The pods' own events must not wait behind this one. It is tried again when it is due for renewal.
                 sent.insert(wanted.key().to_owned(), (wanted.message.clone(), Instant::now()));
                 continue;
@@ -248,7 +252,8 @@ mod tests {
     #[test]
     fn the_longest_pod_name_gives_a_valid_name_wherever_it_is_cut() {
         for separator in ["-", ".", "x"] {
-            let name = name(&format!("{}{separator}{}", "x".repeat(OBJECT_NAME_BYTES - 1), "x".repeat(53)), "uid", "app");
+            let name =
+                name(&format!("{}{separator}{}", "x".repeat(OBJECT_NAME_BYTES - 1), "x".repeat(53)), "uid", "app");
             assert!(name.len() <= 253 && !name.contains("..") && !name.contains("-."), "{name}");
         }
     }
@@ -256,7 +261,7 @@ mod tests {
     #[test]
     fn a_long_message_is_cut_and_keeps_the_cause_and_the_name() {
         let verdict = Verdict::new(Cause::TagNotFound, "é".repeat(400)).with_fix(advice("é".repeat(400)));
-        let message = message(&verdict, &ObjectKey::new("shop", "web-0123456789"));
+        let message = message(&verdict, &ObjectKey { namespace: "shop".to_owned(), name: "web-0123456789".to_owned() });
         assert!((MESSAGE_BYTES - 1..=MESSAGE_BYTES).contains(&message.len()));
         assert!(message.starts_with("TagNotFound: é"));
         assert!(message.ends_with("... See: kubectl pulldoctor -n shop pulldiagnosis/web-0123456789"));

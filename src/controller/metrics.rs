@@ -193,7 +193,13 @@ pub struct DiagnosisMetrics {
 }
 
 impl DiagnosisMetrics {
-    pub fn set(&self, spec: &PullDiagnosisSpec, status: &PullDiagnosisStatus, copied: &BTreeMap<String, String>, new_failures: u64) {
+    pub fn set(
+        &self,
+        spec: &PullDiagnosisSpec,
+        status: &PullDiagnosisStatus,
+        copied: &BTreeMap<String, String>,
+        new_failures: u64,
+    ) {
         let workload = spec.workload.clone().unwrap_or_default();
         let registry = Reference::parse(&spec.image).map(|image| image.host).unwrap_or_default();
         let affected = status.affected.clone().unwrap_or_default();

@@ -30,7 +30,12 @@ pub async fn write(context: &Context, key: &ObjectKey, write: Write) -> WriteRes
     })
 }
 
-async fn send(context: &Context, api: &Api<PullDiagnosis>, key: &ObjectKey, write: &Write) -> kube::Result<WriteResult> {
+async fn send(
+    context: &Context,
+    api: &Api<PullDiagnosis>,
+    key: &ObjectKey,
+    write: &Write,
+) -> kube::Result<WriteResult> {
     let name = &key.name;
     let params = PostParams { field_manager: Some("pulldoctor".to_owned()), dry_run: false };
     let labels = |subjects| context.cluster.labels(&key.namespace, subjects, &context.options.copy_label);

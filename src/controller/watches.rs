@@ -48,7 +48,8 @@ async fn watch_scope(context: &Context, scope: WatchScope, inputs: &Sender<Input
         .filter(|change| ready(concerns_us(context, excluded, change)));
     let mut pods = watch::<Pod>(context, &scope, selector(&[])).filter(|change| ready(!is_in(excluded, change)));
     let by_reason = |reason| {
-        let events = watch::<PodEvent>(context, &scope, selector(&[format!("involvedObject.kind=Pod,reason={reason}")]));
+        let events =
+            watch::<PodEvent>(context, &scope, selector(&[format!("involvedObject.kind=Pod,reason={reason}")]));
         events.filter(|change| ready(!is_in(excluded, change)))
     };
     let mut endings = stream::select_all(ENDINGS.map(by_reason));
@@ -102,8 +103,7 @@ fn readable(change: Event<DeserializeGuard<PullDiagnosis>>) -> Event<PullDiagnos
 /// In an excluded namespace our old diagnoses are to go, and another release's are to be left alone.
 fn concerns_us(context: &Context, excluded: &NamePatterns, change: &Event<PullDiagnosis>) -> bool {
     let (Event::InitApply(object) | Event::Apply(object)) = change else { return true };
-    !is_in(excluded, change)
-        || object.annotations().get(LEASE_ANNOTATION) == Some(&context.lease())
+    !is_in(excluded, change) || object.annotations().get(LEASE_ANNOTATION) == Some(&context.lease())
 }
 
 fn is_in(namespaces: &NamePatterns, change: &Event<impl Resource>) -> bool {

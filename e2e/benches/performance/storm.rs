@@ -75,7 +75,9 @@ pub fn run() {
         thread::sleep(Duration::from_secs(5));
         if events_took.is_none() && controller::metric("pulldoctor_queue_depth", &[("queue", "events")]) == Some(0.0) {
             events_took = Some(start.elapsed());
-            let written = api::list(&format!("{NAMESPACE}/events?fieldSelector=reason=PullDiagnosed,involvedObject.kind=Pod")).len();
+            let written =
+                api::list(&format!("{NAMESPACE}/events?fieldSelector=reason=PullDiagnosed,involvedObject.kind=Pod"))
+                    .len();
             println!(
                 "       {written} events after {:.0} s, and {:.1} s of CPU",
                 start.elapsed().as_secs_f64(),

@@ -108,7 +108,8 @@ impl Rollout {
     }
 
     pub fn is_pulled(&self) -> bool {
-        matches!(self.wanted, Wanted::Pods(wanted) if self.pods.len() >= wanted) && self.pods.iter().all(Pod::has_images)
+        matches!(self.wanted, Wanted::Pods(wanted) if self.pods.len() >= wanted)
+            && self.pods.iter().all(Pod::has_images)
     }
 
     pub fn describe(&self) -> String {
@@ -162,7 +163,8 @@ mod tests {
             json!({"metadata": metadata, "spec": {"template": template(image, json!({"pod-template-hash": image}))}})
         };
         let rollout = |images: &[&str], new_pods: usize| {
-            let current = current_child(Kind::Deployment, &deployment, images.iter().map(|it| replica_set(it)).collect());
+            let current =
+                current_child(Kind::Deployment, &deployment, images.iter().map(|it| replica_set(it)).collect());
             let mut pods = vec![pod("new", "", json!({"waiting": {"reason": "CreateContainerConfigError"}})); new_pods];
             pods.push(pod("old", "", json!({"waiting": {"reason": "ErrImagePull"}})));
             Rollout::of(Kind::Deployment, &deployment, current.as_ref(), pods)

@@ -137,7 +137,8 @@ async fn with_labels(cluster: &Cluster, namespace: Option<&str>, selector: &str)
         }
     }
     for (kind, namespace, name) in owners {
-        let is_it = |object: &Value| object["metadata"]["namespace"] == *namespace && object["metadata"]["name"] == *name;
+        let is_it =
+            |object: &Value| object["metadata"]["namespace"] == *namespace && object["metadata"]["name"] == *name;
         if !objects.iter().any(|(listed, object)| *listed == kind && is_it(object)) {
             objects.extend(get(&cluster.client, kind, Some(&namespace), &name).await?.map(|object| (kind, object)));
         }

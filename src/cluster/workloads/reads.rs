@@ -31,7 +31,9 @@ impl Cluster {
             Some(name) => note(with_deadline(Api::<Namespace>::all(self.client.clone()).get(name)).await?),
             None => visit(&self.client, Namespace::url_path(&(), None), ListParams::default(), note).await?,
         }
-        let is_checked = |namespace: &Option<String>| namespace.as_ref().is_some_and(|it| !left_out.contains(it) && !excluded.contains(it));
+        let is_checked = |namespace: &Option<String>| {
+            namespace.as_ref().is_some_and(|it| !left_out.contains(it) && !excluded.contains(it))
+        };
 
         let mut workloads = Workloads::default();
         for (api_version, kind) in KINDS {

@@ -115,7 +115,9 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
         Cause::ConnectionRefused => Text::new(format!(
             "{host_first} refuses the connection: nothing listens on that port, or a firewall rejects it."
         ))
-        .advise(format!("If the host and port are right, tell whoever runs {host} that it is down. If not, correct them.")),
+        .advise(format!(
+            "If the host and port are right, tell whoever runs {host} that it is down. If not, correct them."
+        )),
         Cause::HostUnreachable => Text::new(format!("There is no route to {host}."))
             .advise(format!("Check the routes and firewall rules between the node and {host}.")),
         Cause::ConnectionTimeout => Text::new(format!("The connection to {host} times out.")).advise(format!(

@@ -22,7 +22,11 @@ fn describe(detail: CredentialDetail) -> String {
         CredentialDetail::NotAskedFor => "the registry asked for no login".to_owned(),
         CredentialDetail::ProviderNotRun => "agent.runCredentialProviders is off".to_owned(),
         CredentialDetail::Provider(clause) => format!("the provider {clause}"),
-        CredentialDetail::NotListed { verified: true } => "the pod doesn't list it, but the registry accepts it".to_owned(),
-        CredentialDetail::NotListed { verified: false } => "the pod doesn't list it, and it wasn't confirmed to work".to_owned(),
+        CredentialDetail::NotListed { verified: true } => {
+            "the pod doesn't list it, but the registry accepts it".to_owned()
+        }
+        CredentialDetail::NotListed { verified: false } => {
+            "the pod doesn't list it, and it wasn't confirmed to work".to_owned()
+        }
     }
 }

@@ -47,7 +47,8 @@ pub fn ended(pull: &Pull, earlier: &Verdict, doubt: Option<Doubt>) -> Text {
     let may_be_over =
         |why: &str| Text::new(format!("It may be over: {why}. It was: {was}")).fix(commands::retry_now(pull));
     match doubt {
-        None => Text::new(format!("Fixed: a replay of the whole pull passes now. It was: {was}")).fix(commands::retry_now(pull)),
+        None => Text::new(format!("Fixed: a replay of the whole pull passes now. It was: {was}"))
+            .fix(commands::retry_now(pull)),
         Some(Doubt::Unconfirmed) => may_be_over(
             "the step that failed has passed, but the whole pull could not be confirmed from where it failed",
         ),
