@@ -32,7 +32,9 @@ fn name_or(known: Option<String>, noun: &str) -> (String, String) {
 
 fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
     let (image, symptom) = (pull.image.as_ref(), pull.error);
-    let (host, host_first) = name_or(host.or(image.map(Reference::api_host)).map(str::to_owned), "registry");
+    let host = host.or(image.map(Reference::api_host));
+    let host_in_file = host.unwrap_or("HOST");
+    let (host, host_first) = name_or(host.map(str::to_owned), "registry");
     let (full, full_first) = name_or(image.map(Reference::to_string), "image");
     let (name, name_first) = name_or(image.map(Reference::name), "repository");
     let digest = image.map_or("The digest".to_owned(), |image| format!("Digest {}", image.target()));
@@ -136,7 +138,7 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
         ),
         Cause::CertificateUntrusted => {
             Text::new(format!("The node doesn't trust the certificate of {host}.")).advise(format!(
-                "Install its CA on the node: as ca.crt in the runtime's certs.d/{host}/, or in the system's trust \
+                "Install its CA on the node: as ca.crt in the runtime's certs.d/{host_in_file}/, or in the system's trust \
                  store."
             ))
         }
@@ -154,14 +156,14 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
             .advise("Check the server's TLS versions and ciphers, and whether it wants a client certificate."),
         Cause::PlainHttpRegistry => {
             Text::new(format!("{host_first} speaks plain HTTP, and the runtime expects HTTPS.")).advise(format!(
-                "Serve it over TLS, or allow HTTP on the node: server = 'http://{host}' and a line [host] in \
-                 containerd's certs.d/{host}/hosts.toml, or insecure = true in CRI-O's registries.conf."
+                "Serve it over TLS, or allow HTTP on the node: server = 'http://{host_in_file}' and a line [host] in \
+                 containerd's certs.d/{host_in_file}/hosts.toml, or insecure = true in CRI-O's registries.conf."
             ))
         }
         Cause::HttpsRequired => Text::new(format!("{host_first} speaks TLS, and the runtime spoke plain HTTP to it."))
             .advise(format!(
-                "Set server = 'https://{host}', its CA and a line [host] in containerd's \
-                 certs.d/{host}/hosts.toml on the node."
+                "Set server = 'https://{host_in_file}', its CA and a line [host] in containerd's \
+                 certs.d/{host_in_file}/hosts.toml on the node."
             )),
         Cause::RateLimited => Text::new(format!("{host_first} is rate-limiting the pull."))
             .advise("Wait, or pull with an account that has more quota, or through a pull-through cache."),
