@@ -1,5 +1,6 @@
 //! `pulldoctor check`: whether images will pull, before any node tries.
 
+mod annotations;
 mod files;
 mod own_login;
 mod report;
@@ -30,6 +31,7 @@ use crate::model::verdict::{Outcome, Verdict};
 #[command(after_help = "Examples:
   pulldoctor check registry.example.com/team/app:1.4.2 --platform linux/arm64
   pulldoctor check -f deploy/ -n shop
+  pulldoctor check -k overlays/production
   helm template web ./chart | pulldoctor check -f -
   pulldoctor check --running -A
 
@@ -41,6 +43,9 @@ pub struct Options {
     /// Manifests, pulled with the Secrets that their pods would get: a file, a folder, or - (repeatable)
     #[arg(short, long, value_name = "PATH", group = "what")]
     filename: Vec<PathBuf>,
+    /// A folder with a kustomization, which kubectl renders (repeatable)
+    #[arg(short, long, value_name = "FOLDER", group = "what")]
+    kustomize: Vec<PathBuf>,
     /// The pods that are in the cluster now, as if each had to start on a new node
     #[arg(long, group = "what")]
     running: bool,
@@ -53,6 +58,9 @@ pub struct Options {
     /// Read nothing from a cluster: Secrets and ServiceAccounts come from the manifests alone
     #[arg(long, conflicts_with = "running")]
     no_cluster: bool,
+    /// Also print each result that doesn't pass as a GitHub Actions annotation, on standard error
+    #[arg(long)]
+    github_annotations: bool,
     #[command(flatten)]
     output: output::Options,
     #[command(flatten)]
@@ -69,7 +77,8 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let namespace = namespace.map_or("default", String::as_str).to_owned();
     let cluster = connection.map(|connection| connection.cluster);
 
-    let of_pods = of_pods(options, cluster.as_deref(), &namespace).await?;
+    let manifests = read_manifests(options, &namespace)?;
+    let of_pods = of_pods(options, &manifests, cluster.as_deref(), &namespace).await?;
     let mut pulls = bare_images(options).await;
     pulls.extend(of_pods);
 
@@ -91,7 +100,11 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
             Check::new(origin, evidence.subject, &verdict)
         }
     });
-    let checks = progress::run("Checking", jobs.collect()).await;
+    let mut checks = progress::run("Checking", jobs.collect()).await;
+    checks.extend(manifests.unchecked.into_iter().map(Check::unchecked));
+    if options.github_annotations {
+        checks.iter().filter_map(annotations::of).for_each(|line| output::tell(&line));
+    }
     options.output.print(&checks, |page| report::describe(page, &checks))?;
     Ok(report::exit_code(&checks))
 }
@@ -112,17 +125,25 @@ async fn stalled_pulls(
     progress::run("Checking", jobs.collect()).await.into_iter().flatten().collect()
 }
 
-/// The pulls of the pods in the manifests, and of those in the cluster if they were asked for.
-async fn of_pods(
-    options: &Options,
-    cluster: Option<&Cluster>,
-    namespace: &str,
-) -> anyhow::Result<Vec<(Origin, Evidence)>> {
+fn read_manifests(options: &Options, namespace: &str) -> anyhow::Result<Manifests> {
     let mut manifests = Manifests::default();
     for path in &options.filename {
         files::read(path, namespace, &mut manifests)?;
     }
+    for folder in &options.kustomize {
+        files::read_kustomization(folder, namespace, &mut manifests)?;
+    }
     manifests.warnings.iter().for_each(|warning| output::warn(warning));
+    Ok(manifests)
+}
+
+/// The pulls of the pods in the manifests, and of those in the cluster if they were asked for.
+async fn of_pods(
+    options: &Options,
+    manifests: &Manifests,
+    cluster: Option<&Cluster>,
+    namespace: &str,
+) -> anyhow::Result<Vec<(Origin, Evidence)>> {
     let secrets = Secrets::new(cluster, &manifests.unapplied, reason);
     let next_pods = NextPods { secrets, platforms: platforms(options, cluster).await };
     let mut pulls = next_pods.of_templates(&manifests.templates).await;
@@ -156,7 +177,7 @@ async fn platforms(options: &Options, cluster: Option<&Cluster>) -> Platforms {
 
 /// Manifests can be checked without a cluster, unless the user named one.
 async fn connect(options: &Options) -> anyhow::Result<Option<Connection>> {
-    if options.no_cluster || (options.filename.is_empty() && !options.running) {
+    if options.no_cluster || (options.filename.is_empty() && options.kustomize.is_empty() && !options.running) {
         return Ok(None);
     }
     let problem = match options.connection.connect().await {

@@ -8,6 +8,7 @@ use anyhow::Context;
 
 use crate::text;
 
+pub const MAX_VALUES: usize = 4_000_000;
 pub const STDIN: &str = "-";
 
 /// How the user knows the file.
@@ -37,6 +38,11 @@ fn stdin() -> io::Stdin {
         super::output::tell("Paste the text, then press Enter and Ctrl-D.");
     }
     io::stdin()
+}
+
+/// Whether parsing it as JSON would build more than [`MAX_VALUES`] values, each of which takes memory however short.
+pub fn has_too_many_values(text: &str) -> bool {
+    text.bytes().filter(|byte| matches!(byte, b'{' | b'[' | b',' | b':')).count() > MAX_VALUES
 }
 
 #[cfg(test)]

@@ -24,15 +24,13 @@ const CONCURRENT_READS: usize = 16;
 /// A pod's spec in a manifest, and the object that holds it.
 #[derive(Debug)]
 pub struct Template {
-    pub file: String,
-    pub namespace: String,
-    pub workload: Workload,
+    pub origin: Origin,
     pub spec: Spec,
     pub placement: Placement,
 }
 
 /// Who would make the pull. It is empty for an image that was given by itself.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Origin {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
@@ -40,6 +38,11 @@ pub struct Origin {
     pub workload: Option<Workload>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// The field, flag or variable that names the image, unless that is a container's `image` in a pod's spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    #[serde(skip)]
+    pub may_be_no_image: bool,
 }
 
 /// What a pod's platforms are chosen from.
@@ -79,15 +82,11 @@ impl Platforms {
 impl NextPods<'_> {
     /// One pull for each template and image.
     pub async fn of_templates(&self, templates: &[Template]) -> Vec<(Origin, Evidence)> {
-        let of_template = async |Template { file, namespace, workload, spec, placement }: &Template| {
-            let origin = Origin {
-                namespace: Some(namespace.clone()),
-                workload: Some(workload.clone()),
-                file: Some(file.clone()),
-            };
+        let of_template = async |Template { origin, spec, placement }: &Template| {
+            let namespace = origin.namespace.as_deref().unwrap_or_default();
             // The fix belongs in the file, so the subject gets nothing that a command could change.
             let evidence = self.secrets.evidence(namespace, spec, spec.secret_names()).await;
-            self.pulls(&origin, evidence, spec, placement)
+            self.pulls(origin, evidence, spec, placement)
         };
         stream::iter(templates).map(of_template).buffered(CONCURRENT_READS).concat().await
     }

@@ -8,8 +8,10 @@ use serde::Serialize;
 
 use crate::api::{PullDiagnosisStatus, Workload};
 use crate::cli::describe;
+use crate::cli::manifests::Unchecked;
 use crate::cli::page::{BAD, DIM, DOUBTFUL, GOOD, PLAIN, Page};
 use crate::cluster::next_pod::Origin;
+use crate::model::cause::{Category, Cause};
 use crate::model::evidence::Subject;
 use crate::model::verdict::{Confidence, Verdict};
 use crate::text;
@@ -18,7 +20,7 @@ const MARK_WIDTH: usize = 12;
 
 /// Best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-enum Outcome {
+pub enum Outcome {
     Pulls,
     Unknown,
     Fails,
@@ -26,24 +28,31 @@ enum Outcome {
 
 #[derive(Serialize)]
 pub struct Check {
-    image: String,
-    result: Outcome,
+    pub image: String,
+    pub result: Outcome,
     #[serde(flatten)]
-    origin: Origin,
+    pub origin: Origin,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     platforms: Vec<String>,
     #[serde(flatten)]
-    status: PullDiagnosisStatus,
+    pub status: PullDiagnosisStatus,
 }
 
 impl Check {
     pub fn new(origin: Origin, subject: Subject, verdict: &Verdict) -> Self {
+        let doubt = if verdict.outcome.passes() { None } else { doubt(&origin, verdict) };
         let result = match (verdict.outcome.passes(), verdict.confidence) {
             (true, _) => Outcome::Pulls,
-            (false, Confidence::Confirmed) => Outcome::Fails,
+            (false, Confidence::Confirmed) if doubt.is_none() => Outcome::Fails,
             (false, _) => Outcome::Unknown,
         };
-        let full = verdict.to_status(Timestamp::now());
+        let mut full = verdict.to_status(Timestamp::now());
+        if let Some(doubt) = doubt {
+            full.notes.push(doubt.to_owned());
+            if verdict.confidence == Confidence::Confirmed {
+                full.confidence = Confidence::Likely.name().to_owned();
+            }
+        }
         let status = match result {
             Outcome::Pulls => PullDiagnosisStatus {
                 summary: full.summary,
@@ -59,10 +68,50 @@ impl Check {
         Check { image: text::clean(&subject.image.unwrap_or_default(), 1024), result, origin, platforms, status }
     }
 
-    fn user(&self) -> Option<String> {
-        let Origin { namespace, workload, file } = &self.origin;
-        let (Workload { kind, name, .. }, namespace) = workload.as_ref().zip(namespace.as_ref())?;
-        Some(format!("{kind} {namespace}/{name}{}", file.as_ref().map(|file| format!(" ({file})")).unwrap_or_default()))
+    pub fn unchecked(Unchecked { origin, image, reason }: Unchecked) -> Self {
+        let status = PullDiagnosisStatus {
+            cause: Cause::Unknown.name().to_owned(),
+            confidence: Confidence::Unknown.name().to_owned(),
+            summary: text::clean(&reason, 1024),
+            ..PullDiagnosisStatus::default()
+        };
+        Check { image: text::clean(&image, 1024), result: Outcome::Unknown, origin, platforms: Vec::new(), status }
+    }
+
+    /// Whether it stands for an object that can't be judged, and not for one image.
+    fn is_object(&self) -> bool {
+        self.image.is_empty() && self.result == Outcome::Unknown
+    }
+
+    pub fn heading(&self) -> String {
+        let PullDiagnosisStatus { cause, confidence, .. } = &self.status;
+        match self.result {
+            Outcome::Pulls => "Pulls".to_owned(),
+            Outcome::Unknown if confidence == Confidence::Unknown.name() => "Can't tell".to_owned(),
+            Outcome::Unknown => format!("Can't tell from here, where it fails with {cause}"),
+            Outcome::Fails => format!("Won't pull: {cause}"),
+        }
+    }
+
+    pub fn user(&self) -> Option<String> {
+        let Origin { namespace, workload, file, field, .. } = &self.origin;
+        let Some((Workload { kind, name, .. }, namespace)) = workload.as_ref().zip(namespace.as_ref()) else {
+            return file.clone();
+        };
+        let field = field.as_ref().map(|field| format!(", in {field}")).unwrap_or_default();
+        let file = file.as_ref().map(|file| format!(" ({file})")).unwrap_or_default();
+        Some(format!("{kind} {namespace}/{name}{field}{file}"))
+    }
+}
+
+/// Why a failure may not be a pod's, where the image was found outside a pod's spec.
+fn doubt(origin: &Origin, verdict: &Verdict) -> Option<&'static str> {
+    if origin.may_be_no_image {
+        Some("This text may be no image, or only a part of one's name.")
+    } else if origin.field.is_some() && verdict.cause.category() == Category::Auth {
+        Some("The pod that gets this image is made later, and may have other pull Secrets.")
+    } else {
+        None
     }
 }
 
@@ -82,7 +131,7 @@ pub fn describe(page: &mut Page, checks: &[Check]) {
         let Check { image, result, status, .. } = group[0];
         let users: Vec<String> = group.iter().filter_map(|check| check.user()).collect();
         let facts = [("Image", image.clone()), ("Used by", describe::names(&users, users.len()))];
-        let heading = match result {
+        let style = match result {
             Outcome::Pulls => {
                 let login = status.credentials.iter().find(|credential| credential.outcome == "Accepted");
                 let login = login.map(|login| format!(", with {}", describe::source(&login.source)));
@@ -90,12 +139,11 @@ pub fn describe(page: &mut Page, checks: &[Check]) {
                 status.notes.iter().for_each(|note| page.row(MARK_WIDTH, (PLAIN, ""), 0, (DIM, note)));
                 continue;
             }
-            Outcome::Unknown if status.confidence == Confidence::Unknown.name() => (DOUBTFUL, "Can't tell".to_owned()),
-            Outcome::Unknown => (DOUBTFUL, format!("Can't tell from here, where it fails with {}", status.cause)),
-            Outcome::Fails => (BAD, format!("Won't pull: {}", status.cause)),
+            Outcome::Unknown => DOUBTFUL,
+            Outcome::Fails => BAD,
         };
         page.gap();
-        page.row(0, (heading.0, &heading.1), 0, (PLAIN, ""));
+        page.row(0, (style, &group[0].heading()), 0, (PLAIN, ""));
         describe::body(page, &facts, status);
     }
     page.gap();
@@ -121,7 +169,8 @@ fn group_equal(checks: &[Check]) -> Vec<Vec<&Check>> {
 /// An image counts by its worst outcome.
 fn tally(checks: &[Check]) -> String {
     let images = |worst: Outcome| {
-        checks.iter().filter(|check| check.result >= worst).map(|check| &check.image).collect::<BTreeSet<_>>().len()
+        let counted = checks.iter().filter(|check| check.result >= worst && !check.is_object());
+        counted.map(|check| &check.image).collect::<BTreeSet<_>>().len()
     };
     let all = images(Outcome::Pulls);
     let doubtful = images(Outcome::Unknown);
@@ -130,9 +179,13 @@ fn tally(checks: &[Check]) -> String {
         [(all - doubtful, "will pull"), (failing, "won't pull"), (doubtful - failing, "can't be judged from here")];
     let parts: Vec<String> =
         parts.iter().filter(|(number, _)| *number > 0).map(|(number, result)| format!("{number} {result}")).collect();
-    if all == 0 {
-        "There is no image to check.".to_owned()
-    } else {
-        format!("{}: {}.", text::count(all, "image"), parts.join(", "))
+    let images = format!("{}: {}.", text::count(all, "image"), parts.join(", "));
+    let objects = checks.iter().filter(|check| check.is_object()).count();
+    let unjudged = format!("{} can't be judged.", text::count(objects, "object"));
+    match (all, objects) {
+        (0, 0) => "There is no image to check.".to_owned(),
+        (0, _) => unjudged,
+        (_, 0) => images,
+        _ => format!("{images} {unjudged}"),
     }
 }
