@@ -14,7 +14,6 @@ mod objects;
 mod tests;
 mod without_error;
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
@@ -76,7 +75,15 @@ pub fn findings(bytes: &[u8]) -> Result<Vec<Finding>, Error> {
     let text = input::decode(bytes).replace(['\u{a0}', '\u{202f}'], " ").replace("\r\n", "\n").replace('\r', "\n");
     let text = without_colours(&text);
     let text = frames::remove(&text);
-    let mut findings = collapse::findings(objects::mentions(&text).unwrap_or_else(|| mentions_in_lines(&text)));
+    let text = frames::remove_margins(&text);
+    let mentions = match objects::mentions(&text) {
+        Some((mut mentions, rest)) => {
+            mentions.extend(mentions_in_lines(&rest));
+            mentions
+        }
+        None => mentions_in_lines(&text),
+    };
+    let mut findings = collapse::findings(mentions);
     if findings.is_empty() {
         findings = without_error::findings(&text);
     }
@@ -106,12 +113,12 @@ fn mentions_in_lines(text: &str) -> Vec<Mention> {
     }
 }
 
-fn without_colours(text: &str) -> Cow<'_, str> {
+fn without_colours(text: &str) -> String {
     // Journals and JSON logs spell the escape character out.
-    static SEQUENCE: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?:\x1b|#033|\^\[|\\x1b|\\u001b)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b\(B")
-    });
-    SEQUENCE.replace_all(text, "")
+    static SPELLED_OUT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:#033|\^\[|\\x1b|\\u001b)\["));
+    let text = SPELLED_OUT.replace_all(text, "\x1b[");
+    // Line by line, so that a sequence that was cut short takes no more than its own line.
+    text.lines().map(|line| format!("{}\n", anstream::adapter::strip_str(line))).collect()
 }
 
 fn bounded(name: &str) -> String {

@@ -52,6 +52,8 @@ fn certificates(bytes: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     for block in CertificateDer::pem_slice_iter(pem.as_bytes()) {
         found.push(block.ok().and_then(|der| parse(&der)).context("a certificate in it is damaged or cut short")?);
     }
+    // How a PEM file starts in base64, as a Secret or a kubeconfig holds it.
+    ensure!(!pem.trim_start().starts_with("LS0tLS1CRUdJTi"), "it is in base64; decode it first, with base64 -d");
     ensure!(!found.is_empty(), "it holds no certificate, in PEM or DER");
     Ok(found)
 }

@@ -150,7 +150,7 @@ impl NextPods<'_> {
             evidence.subject.pod = Some(facts.name);
         }
         evidence.subject.owner = owner;
-        let origin = Origin { namespace: Some(facts.namespace), workload: Some(workload), file: None };
+        let origin = Origin { namespace: Some(facts.namespace), workload: Some(workload), ..Origin::default() };
         Ok(self.pulls(&origin, evidence, &pod.spec, placement))
     }
 

@@ -43,6 +43,8 @@ fn every_given_platform_must_be_there() {
     check("linux/amd64").exits(0);
     check("linux/amd64,linux/arm64").exits(1).says("PlatformMismatch").says("linux/arm64");
     check("arm64").refuses("--platform");
+    home.run(&format!("check {registry}/arm/app:1.4.2 --platform linux/arm64")).exits(0);
+    home.run(&format!("check {registry}/arm/app:1.4.2 --platform linux/amd64")).exits(1).says("only for linux/arm64");
 }
 
 #[test]
@@ -72,6 +74,7 @@ fn a_ca_file_must_hold_certificates() {
     check(format!("{pem}{}", &pem[..200]).as_bytes()).refuses("ca.crt: a certificate in it is damaged");
     check(&pem.as_bytes()[..200]).refuses("ca.crt: a certificate in it is damaged");
     check(b"").refuses("ca.crt: it holds no certificate");
+    check(b"LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0tCg==").refuses("ca.crt: it is in base64");
 }
 
 #[test]

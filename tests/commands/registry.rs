@@ -84,15 +84,19 @@ fn answer(request: &Request) -> Response {
     if path.starts_with("/v2/down/") {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
-    let config = descriptor("application/vnd.oci.image.config.v1+json", "{}");
+    // This repository holds single manifests for arm64, and no index.
+    let is_arm = path.starts_with("/v2/arm/");
+    let settings = if is_arm { r#"{"os":"linux","architecture":"arm64"}"# } else { "{}" };
+    let config = descriptor("application/vnd.oci.image.config.v1+json", settings);
     let layers = [descriptor("application/vnd.oci.image.layer.v1.tar", LAYER)];
     let manifest = json!({"schemaVersion": 2, "config": config, "layers": layers}).to_string();
     let index = json!({"schemaVersion": 2, "manifests": [descriptor(MANIFEST, &manifest)]}).to_string();
     let (kind, body) = match path.rsplit('/').next().unwrap() {
         "" | "list" => ("application/json", json!({"tags": TAGS}).to_string()),
+        name if TAGS.contains(&name) && is_arm => (MANIFEST, manifest),
         name if TAGS.contains(&name) || name == digest_of(&index) => (INDEX, index),
         name if name == digest_of(&manifest) => (MANIFEST, manifest),
-        name => match ["{}", LAYER].into_iter().find(|blob| digest_of(blob) == name) {
+        name => match [settings, LAYER].into_iter().find(|blob| digest_of(blob) == name) {
             Some(blob) => ("application/octet-stream", blob.to_owned()),
             None => return StatusCode::NOT_FOUND.into_response(),
         },

@@ -52,6 +52,11 @@ async fn look_up(server: String) -> Lookup {
     if config.trim().is_empty() && !bytes.starts_with(&[0]) {
         return Ok(None);
     }
+    // The error's own words may quote a password.
+    if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&config) {
+        let (line, column) = (error.line(), error.column());
+        return failure(&format!("it is malformed: its JSON breaks at line {line}, column {column}"));
+    }
     let key = server.clone();
     let lookup =
         tokio::task::spawn_blocking(move || docker_credential::get_credential_from_reader(config.as_bytes(), &key));
@@ -72,7 +77,10 @@ async fn look_up(server: String) -> Lookup {
         Err(CredentialRetrievalError::MalformedHelperResponse) => {
             return failure("its credential helper gave no login");
         }
-        Err(_) => return failure("it is malformed"),
+        Err(CredentialRetrievalError::CredentialDecodingError) => {
+            return failure(&format!("it is malformed: the auth of {server} is not USER:PASSWORD in base64"));
+        }
+        Err(_) => return failure("it is malformed: auths, credHelpers or credsStore has the wrong form"),
     };
     Ok(Some(Login::new(Source::File(path.display().to_string()), server, username, password)).filter(Login::is_usable))
 }

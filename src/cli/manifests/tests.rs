@@ -1,4 +1,7 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::*;
+use crate::model::credentials::Contents;
 
 fn read(text: &str) -> Manifests {
     let mut manifests = Manifests::default();
@@ -9,6 +12,14 @@ fn read(text: &str) -> Manifests {
 fn images(text: &str) -> Vec<String> {
     let templates = read(text).templates;
     templates.iter().flat_map(|template| template.spec.pulls()).map(|(_, image)| image.to_owned()).collect()
+}
+
+fn unchecked(text: &str) -> Vec<String> {
+    read(text).unchecked.into_iter().map(|one| format!("{} {}", one.image, one.reason).trim().to_owned()).collect()
+}
+
+fn custom(spec: &str) -> String {
+    format!("{{apiVersion: example.test/v1, kind: Thing, spec: {spec}}}")
 }
 
 fn error(text: &str) -> String {
@@ -58,7 +69,7 @@ fn an_operators_secrets_reach_its_templates() {
     for text in [text, &text.replace("{name: s}", "s")] {
         assert_eq!(read(text).templates[0].spec.secret_names(), ["s"]);
     }
-    assert!(read(&text.replace("[{name: s}]", "s")).warnings[0].contains("not checking a pod's spec in Db"));
+    assert!(read(&text.replace("[{name: s}]", "s")).unchecked[0].reason.contains("pull Secrets can't be read"));
 }
 
 #[test]
@@ -97,15 +108,99 @@ fn a_broken_file_is_refused_by_line_without_being_quoted() {
 #[test]
 fn nesting_and_aliases_are_bounded() {
     assert!(error(&"[".repeat(100_000)).starts_with("invalid"));
+    let nested: String = (0..200).map(|depth| format!("{:depth$}a:\n", "")).collect();
+    assert!(error(&nested).contains("more than 100 levels"), "{}", error(&nested));
     let doublings: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
-    assert!(error(&format!("a0: &a0 x\n{doublings}")).starts_with("invalid YAML"));
+    assert!(error(&format!("a0: &a0 x\n{doublings}")).contains("aliases expand to too much"));
+    assert!(error(&format!("[{}]", "{\"a\":1},".repeat(2_000_000))).contains("keys and values"));
+    assert!(error("spec:\n  null: 1\n").contains("put it in quotes"), "{}", error("spec:\n  null: 1\n"));
 }
 
 #[test]
-fn a_pod_without_its_kind_or_version_is_not_skipped_in_silence() {
-    for half in ["apiVersion: v1", "kind: Pod"] {
-        let warnings = read(&format!("{{{half}, spec: {{containers: [{{image: a}}]}}}}")).warnings;
-        assert_eq!(warnings, ["test.yaml: not checking an object that lacks its kind or its apiVersion"]);
-        assert_eq!(read(half).warnings, [""; 0]);
+fn what_the_api_server_would_refuse_is_listed() {
+    let spec = "spec: {containers: [{image: a}]}";
+    for (head, reason) in [
+        ("apiVersion: v1", "Document 1 has no kind"),
+        ("apiVersion: v1, Kind: Pod", "Document 1 has no kind"),
+        ("kind: Pod", "Document 1 has no apiVersion"),
+        ("apiVersion: apps/v1, kind: Deploymnet", "apps/v1 has no kind Deploymnet"),
+        ("apiVersion: v1, kind: Deployment", "v1 has no kind Deployment"),
+    ] {
+        assert!(unchecked(&format!("{{{head}, {spec}}}"))[0].starts_with(reason), "{head}");
     }
+    assert_eq!(unchecked("{apiVersion: v1, kind: Pod, spec: {container: [{image: a}]}}"), ["It lists no containers."]);
+    assert_eq!(unchecked("{apiVersion: v1, kind: Pod, spec: {containers: [{imgae: a}]}}").len(), 1);
+    assert_eq!(unchecked("image: {repository: r.test/app, tag: 1}").len(), 1);
+    let chart = read("{apiVersion: v2, name: web}\n---\n");
+    assert_eq!((chart.unchecked.len(), chart.warnings.len()), (0, 1));
+}
+
+#[test]
+fn a_file_that_would_lose_an_object_is_refused() {
+    let pod = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - image: a\n";
+    assert!(error(&pod.repeat(2)).contains("\"apiVersion\" twice"));
+    assert!(error(r#"{"kind": "Pod", "kind": "Service"}"#).contains("\"kind\" twice"));
+    assert!(error(&pod.replace("  ", "\u{a0}\u{a0}")).contains("line 4 is indented with no-break spaces"));
+    assert!(error("{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}").contains("-k"));
+    assert_eq!(images(&format!("{pod}note: |\n  \u{a0}text\n")), ["a"]);
+    assert_eq!(images(&pod.replace("containers:\n", &format!("containers:\n{}", "  # comment\n".repeat(99)))), ["a"]);
+}
+
+#[test]
+fn an_operators_images_are_found_by_their_fields() {
+    for spec in [
+        "{image: r.test/a:1, containers: [{name: patched}]}",
+        "{imageName: r.test/a:1}",
+        "{thanos: {sidecarImage: r.test/a:1}}",
+        "{steps: [{image: r.test/a:1, script: make}]}",
+        "{templates: [{container: {image: r.test/a:1}}]}",
+        "{image: r.test/a, tag: 1}",
+        "{values: {image: {repository: r.test/a, tag: 1}}}",
+        "{values: {image: {registry: r.test, repository: a, tag: '1'}}}",
+        "{images: {agent: r.test/a:1}}",
+        "{images: [r.test/a:1]}",
+    ] {
+        let found = read(&custom(spec));
+        assert_eq!(images(&custom(spec)), ["r.test/a:1"], "{spec}");
+        assert!(found.unchecked.is_empty() && found.templates.iter().all(|one| !one.origin.may_be_no_image), "{spec}");
+    }
+}
+
+#[test]
+fn images_are_found_in_arguments_and_variables() {
+    let with = |more: &str| {
+        images(&format!("{{apiVersion: v1, kind: Pod, spec: {{containers: [{{image: r.test/op:1, {more}}}]}}}}"))
+    };
+    for more in [
+        "args: [--sidecar-image=q.test/a:1]",
+        "args: [-init-image, 'q.test/a:1']",
+        "env: [{name: RELATED_IMAGE_AGENT, value: 'q.test/a:1'}]",
+        "env: [{name: KAFKA_IMAGES, value: \"3.7=q.test/a:1\\n3.8=q.test/a:1\"}]",
+    ] {
+        assert_eq!(with(more), ["r.test/op:1", "q.test/a:1"], "{more}");
+    }
+    assert_eq!(with("args: [--reloader=r.test/a:1]"), ["r.test/op:1", "r.test/a:1"]);
+    for more in [
+        "args: [--destination=r.test/a:2, --image-pull-policy=Always, '--listen=0.0.0.0:80', '--db=db.test:5432/a']",
+        "command: [sh, -c, 'crane delete r.test/a:1']",
+        "env: [{name: IMAGE_CACHE, value: 'redis:6379'}, {name: IMAGE, value: 'resizer.shop:8080'}]",
+        "env: [{name: LOGO_IMAGE, value: 'https://cdn.test/a.png'}, {name: MODULE, value: 'git.test/a/b:main'}]",
+    ] {
+        assert_eq!(with(more), ["r.test/op:1"], "{more}");
+    }
+}
+
+#[test]
+fn what_an_operator_completes_is_listed_and_a_doubtful_image_is_marked() {
+    for spec in [
+        "{steps: [{image: $(params.builder)}]}",
+        "{baseImage: r.test/a, version: v2}",
+        "{values: {image: {tag: 2}}}",
+        "{chart: {spec: {chart: web}}}",
+    ] {
+        assert_eq!((images(&custom(spec)).len(), unchecked(&custom(spec)).len()), (0, 1), "{spec}");
+    }
+    assert!(read(&custom("{image: ubuntu-2404}")).templates[0].origin.may_be_no_image);
+    let picture = read(&custom("{image: 'https://cdn.test/logo.png', output: {image: 'r.test/built:1'}}"));
+    assert!(picture.templates.is_empty() && picture.unchecked.is_empty());
 }

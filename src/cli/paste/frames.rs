@@ -1,6 +1,11 @@
-//! Takes away the lines that k9s, Terraform and other programs draw around text.
+//! Takes away what k9s, Terraform, CI logs and terminals put around each line.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::text::pattern;
 
 const BARS: [char; 3] = ['│', '┃', '║'];
 
@@ -8,6 +13,9 @@ pub fn remove(text: &str) -> Cow<'_, str> {
     if !text.contains(BARS) {
         return text.into();
     }
+    // A frame that touches its text has no space to take, and YAML needs its indents.
+    let touches = |line: &str| line.trim().strip_prefix(BARS).is_some_and(|rest| rest.starts_with(char::is_alphabetic));
+    let gap = if text.lines().any(touches) { "" } else { " " };
     let mut plain = String::with_capacity(text.len());
     for line in text.lines() {
         let trimmed = line.trim();
@@ -16,7 +24,7 @@ pub fn remove(text: &str) -> Cow<'_, str> {
             plain.push('\n');
             continue;
         }
-        let inside = trimmed.strip_prefix(BARS).map_or(line, |rest| rest.strip_prefix(' ').unwrap_or(rest));
+        let inside = trimmed.strip_prefix(BARS).map_or(line, |rest| rest.strip_prefix(gap).unwrap_or(rest));
         let padded = inside.trim_end().strip_suffix(BARS).map(|rest| rest.strip_suffix(' ').unwrap_or(rest));
         let inside = padded.unwrap_or(inside);
         plain.push_str(inside.replace(BARS, " ").trim_end());
@@ -29,4 +37,24 @@ pub fn remove(text: &str) -> Cow<'_, str> {
         }
     }
     plain.into()
+}
+
+/// Takes away padding to the terminal's width, and a timestamp or a quotation mark before each line of kubectl's.
+pub fn remove_margins(text: &str) -> String {
+    static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
+        let time = r"\[?(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[T ])?[0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.,:+Z]*\]?";
+        pattern(&format!(r"(?m)^(?:{time}|[>|])(?: |$)"))
+    });
+    static KUBECTL: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"(?m)^(?:apiVersion: |Name:  |Events:|LAST SEEN |    "apiVersion": )"#));
+    let bare = PREFIX.replace_all(text, "");
+    // In a log, the timestamps show where each entry starts.
+    let text = if KUBECTL.is_match(&bare) { &bare } else { text };
+    let mut widths = text.lines().map(|line| line.chars().count()).filter(|width| *width > 0);
+    let first = widths.next();
+    if !widths.all(|width| Some(width) == first) {
+        return text.to_owned();
+    }
+    // A single space may be where a long line was cut.
+    text.lines().map(|line| format!("{}\n", if line.ends_with("  ") { line.trim_end() } else { line })).collect()
 }

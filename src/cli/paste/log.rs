@@ -33,7 +33,10 @@ pub fn mentions(entry: &str) -> Vec<Mention> {
     let error = error.as_deref().unwrap_or(entry);
     let containers: Vec<Captures> = CONTAINER.captures_iter(error).collect();
     if containers.is_empty() {
-        return message(entry, error).into_iter().collect();
+        return match &messages(error)[..] {
+            [_] => Vec::from_iter(message(entry, error)),
+            several => several.iter().filter_map(|one| message(one, one)).collect(),
+        };
     }
     let pod = pod(entry);
     let ends = containers.iter().skip(1).map(|next| next.get_match().start()).chain([error.len()]);
@@ -45,6 +48,30 @@ pub fn mentions(entry: &str) -> Vec<Mention> {
         Some(Location { container: either("name", "started").map(Into::into), ..pod.clone() }.mention(symptom))
     };
     containers.iter().zip(ends).filter_map(read).collect()
+}
+
+/// Cuts a line that holds several messages, as `-o jsonpath` prints them.
+fn messages(line: &str) -> Vec<&str> {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?<kubelet>Back-off pulling image|Failed to (?:pull image|apply default image|inspect image)",
+            r#"|Container image \\?")"#,
+            r"|rpc error: code|failed to pull and unpack image|initializing source docker://"
+        ))
+    });
+    let mut cuts = vec![0];
+    for found in START.captures_iter(line).skip(1) {
+        let start = found.get_match().start();
+        let before = line[..start].trim_end();
+        // One message wraps others, and lists the runtime's errors if it tried several logins.
+        let is_wrapped = before.ends_with([':', '=']) || before.ends_with("=\"");
+        let is_listed = found.name("kubelet").is_none() && before.ends_with(['[', ',', ';']);
+        if !is_wrapped && !is_listed {
+            cuts.push(start);
+        }
+    }
+    cuts.push(line.len());
+    cuts.windows(2).map(|cut| line[cut[0]..cut[1]].trim()).collect()
 }
 
 fn message(entry: &str, error: &str) -> Option<Mention> {

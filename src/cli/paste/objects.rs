@@ -5,13 +5,15 @@ use serde_json::Value;
 use super::{Location, Mention, bounded};
 use crate::model::symptom::Symptom;
 
-/// `None` unless the text parses and holds a pod or an event.
-pub fn mentions(text: &str) -> Option<Vec<Mention>> {
+/// `None` unless the text parses and holds a pod or an event. Text that follows JSON, such as a prompt, comes back.
+pub fn mentions(text: &str) -> Option<(Vec<Mention>, String)> {
     let mut reader = Reader::default();
-    for document in documents(&without_frame(text))? {
+    let text = without_frame(text);
+    let (documents, rest) = documents(&text)?;
+    for document in documents {
         reader.read(&document, &Location::default());
     }
-    reader.knew_an_object.then_some(reader.mentions)
+    reader.knew_an_object.then(|| (reader.mentions, rest.to_owned()))
 }
 
 /// People paste the command with its output, and both inside a Markdown fence.
@@ -21,13 +23,18 @@ fn without_frame(text: &str) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn documents(text: &str) -> Option<Vec<Value>> {
+fn documents(text: &str) -> Option<(Vec<Value>, &str)> {
     if text.trim_start().starts_with(['{', '[']) {
-        return serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().ok();
+        let mut stream = serde_json::Deserializer::from_str(text).into_iter();
+        let documents = stream.by_ref().map_while(Result::ok).collect();
+        return Some((documents, text.get(stream.byte_offset()..)?));
     }
     let is_yaml =
         text.lines().any(|line| matches!(line.trim_matches([' ', '-']), "kind: Pod" | "kind: Event" | "waiting:"));
-    is_yaml.then(|| serde_saphyr::from_multiple(text).ok()).flatten()
+    if !is_yaml {
+        return None;
+    }
+    Some((serde_saphyr::from_multiple(text).ok()?, ""))
 }
 
 #[derive(Default)]

@@ -92,6 +92,38 @@ fn damage_from_pasting_changes_nothing() {
 }
 
 #[test]
+fn what_stands_around_each_line_changes_nothing() {
+    let each_line = |text: &str, change: &dyn Fn(&str) -> String| -> String {
+        text.lines().map(|line| change(line) + "\n").collect()
+    };
+    for text in [DESCRIBE, EVENTS, POD_YAML, &pod_json()] {
+        for prefix in ["2026-03-01T10:00:00.1234567Z ", "[10:00:00] ", "│ ", "│", "> "] {
+            assert_eq!(found(&each_line(text, &|line| format!("{prefix}{line}"))), found(text), "{prefix}");
+        }
+        assert_eq!(found(&text.replace("pull", "\x1b[38:5:208mpull\x1b[0m")), found(text));
+    }
+    for text in [DESCRIBE, EVENTS] {
+        for width in 70..=220 {
+            let padded = each_line(&cut_at(text, width), &|line| format!("{line:width$}"));
+            assert_eq!(summaries(padded), WEB, "{width}");
+        }
+    }
+}
+
+#[test]
+fn failures_that_share_a_line_keep_their_own_causes() {
+    let pod: serde_json::Value = serde_saphyr::from_str(POD_YAML).unwrap();
+    let statuses = pod["status"]["containerStatuses"].as_array().unwrap();
+    let states: Vec<_> = statuses.iter().map(|status| &status["state"]["waiting"]).collect();
+    let messages: Vec<_> = states.iter().filter_map(|state| state["message"].as_str()).collect();
+    for separator in [" ", "", "\t"] {
+        assert_eq!(summaries(messages.join(separator)), WEB, "{separator:?}");
+    }
+    assert_eq!(summaries(states.iter().map(|state| format!("{state} ")).collect::<String>()), WEB);
+    assert_eq!(summaries(format!("{pod}me@laptop:~$ ")), WEB);
+}
+
+#[test]
 fn a_wrapped_message_is_one_message() {
     let message = "Failed to pull image \"app\": rpc error: code = Unknown desc =\n\
         failed to pull and unpack image \"docker.io/library/app:latest\": http: server gave\n\

@@ -6,8 +6,9 @@ use crate::diagnose::pull::Pull;
 use crate::diagnose::replays::Replays;
 use crate::diagnose::reproduction::Reproduction;
 use crate::model::cause::{Category, Cause, Retry};
+use crate::model::evidence::Trigger;
 use crate::model::reference::Reference;
-use crate::model::replay::Fault;
+use crate::model::replay::{Attempt, Fault};
 use crate::model::verdict::Outcome;
 
 pub fn never_pulled<'a>(pull: &Pull, image: &'a Reference) -> Option<Finding<'a>> {
@@ -19,6 +20,9 @@ pub fn without_failure<'a>(pull: &'a Pull, replays: &Replays<'a>, image: &'a Ref
     let Some(attempt) = replays.best().and_then(|best| best.replay.attempts.last()) else {
         return undecided(image, Prediction::NoAddress);
     };
+    if let Some(finding) = foreign_platform(pull, image, attempt) {
+        return finding;
+    }
     let is_leftover = |name: &str| pull.evidence.leftover_secrets.iter().any(|leftover| leftover == name);
     let sent = if attempt.login_sent { pull.login(&attempt.login) } else { None };
     let mut finding = match (&attempt.fault, sent) {
@@ -33,6 +37,17 @@ pub fn without_failure<'a>(pull: &'a Pull, replays: &Replays<'a>, image: &'a Ref
         finding.note(Remark::Image(image, ImageRemark::LoopbackAskedHere));
     }
     finding
+}
+
+/// An image for one platform pulls on any other, and can't start there. Pods that run it already have an emulator.
+fn foreign_platform<'a>(pull: &'a Pull, image: &'a Reference, attempt: &'a Attempt) -> Option<Finding<'a>> {
+    if attempt.fault.is_some() || matches!(pull.evidence.trigger, Trigger::EarlyWarning(_)) {
+        return None;
+    }
+    let built_for = attempt.foreign_platform.as_ref()?;
+    let wanted = pull.evidence.subject.platforms.iter().find(|wanted| wanted.is_foreign_to(built_for))?;
+    let reason = Reason::Prediction(image, Prediction::ForeignPlatform { built_for, wanted });
+    Some(Finding::new(Cause::PlatformMismatch, reason).confirmed_if(true))
 }
 
 fn undecided<'a>(image: &'a Reference, prediction: Prediction<'a>) -> Finding<'a> {
