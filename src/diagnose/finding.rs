@@ -21,6 +21,7 @@ use crate::model::credentials::Source;
 use crate::model::evidence::Position;
 use crate::model::long_pull::LongPull;
 use crate::model::node_report::ConfigFinding;
+use crate::model::platform::Platform;
 use crate::model::reference::{Invalid, Reference};
 use crate::model::replay::Fault;
 use crate::model::tags::Shortlist;
@@ -101,6 +102,10 @@ pub enum Tags<'a> {
 #[derive(Clone)]
 pub enum Prediction<'a> {
     NeverPulled,
+    ForeignPlatform {
+        built_for: &'a Platform,
+        wanted: &'a Platform,
+    },
     NoAddress,
     ReplayStopped(&'a Fault),
     Pulls,

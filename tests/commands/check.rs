@@ -18,7 +18,9 @@ fn the_exit_code_is_that_of_the_worst_outcome() {
     let [pulls, fails, unknown] =
         ["app:1.4.2", "app:v1.4.2", "down/app:1.4.2"].map(|name| format!("{registry}/{name}"));
     home.run(&format!("check {pulls}")).exits(0).says("1 image: 1 will pull.");
-    home.run(&format!("check {pulls} {unknown}")).exits(3).says("Can't tell from here, where it fails with RegistryError");
+    home.run(&format!("check {pulls} {unknown}"))
+        .exits(3)
+        .says("Can't tell from here, where it fails with RegistryError");
     let all = format!("check {pulls} {fails} {unknown}");
     home.run(&all).exits(1).says("Won't pull: TagNotFound").says("; 1.4.2 does.").says("FAIL Manifest");
 

@@ -100,3 +100,38 @@ fn input_without_objects_does_not_pass() {
     home.run("check --no-cluster -f /dev/zero").refuses("larger than 64 MiB");
     home.pipe("{apiVersion: v1, kind: ConfigMap}", "check --no-cluster -f -").exits(0).says("no image to check");
 }
+
+#[test]
+fn an_operators_image_is_checked_and_what_cannot_be_judged_does_not_pass() {
+    let home = Home::new();
+    let registry = Registry::start();
+    let check = |spec: String| {
+        let object = format!("{{apiVersion: example.test/v1, kind: Db, metadata: {{name: main}}, spec: {spec}}}");
+        home.pipe(object, "check --no-cluster -f -")
+    };
+    check(format!("{{imageName: '{registry}/app:1.10'}}")).exits(0);
+    check(format!("{{imageName: '{registry}/app:9'}}")).exits(1).says("TagNotFound").says("in spec.imageName");
+    check(format!("{{imageName: '{registry}/private/app:1.10'}}")).exits(3).says("may have other pull Secrets");
+    check("{image: $(params.image)}".to_owned()).exits(3).says("filled in later");
+    let misspelt = deployment(&registry).replace("kind:", "Kind:");
+    home.pipe(misspelt, "check --no-cluster -f -").exits(3).says("Document 1 has no kind");
+}
+
+#[test]
+fn a_kustomization_is_refused_unless_it_is_rendered() {
+    let home = Home::new();
+    home.write("overlay/kustomization.yaml", "resources: [../base]\n");
+    home.run("check --no-cluster -f overlay").refuses("give its folder to -k");
+    home.run("check --no-cluster -k overlay").refuses("-k needs kubectl");
+}
+
+#[test]
+fn annotations_name_the_file_and_leave_the_output_alone() {
+    let home = Home::new();
+    let registry = Registry::start();
+    home.write("web.yaml", deployment(&registry).replace("log:2", "log:9"));
+    let outcome = home.run("check --no-cluster -f web.yaml --github-annotations -o json").exits(1);
+    assert_eq!(outcome.json().len(), 2);
+    assert!(outcome.stderr.starts_with("::error file=web.yaml,title=Won't pull%3A TagNotFound::"), "{outcome:?}");
+    assert_eq!(outcome.stderr.lines().count(), 1);
+}

@@ -38,9 +38,10 @@ pub fn read(path: &Path, namespace: &str, manifests: &mut Manifests) -> anyhow::
 /// Renders it with kubectl, so that the result is what `kubectl apply -k` would send.
 pub fn read_kustomization(folder: &Path, namespace: &str, manifests: &mut Manifests) -> anyhow::Result<()> {
     let name = input::name(folder);
-    let rendered = Command::new("kubectl").args(["kustomize", "--"]).arg(folder).output().with_context(|| {
-        format!("-k needs kubectl; without it, use kustomize build {name} | pulldoctor check -f -")
-    })?;
+    let rendered =
+        Command::new("kubectl").args(["kustomize", "--"]).arg(folder).output().with_context(|| {
+            format!("-k needs kubectl; without it, use kustomize build {name} | pulldoctor check -f -")
+        })?;
     if !rendered.status.success() {
         bail!("kubectl can't render {name}: {}", text::clean(&input::decode(&rendered.stderr), MAX_ERROR_BYTES));
     }

@@ -91,7 +91,9 @@ fn syntax_error(text: &str, not_json: serde_json::Error, not_yaml: &serde_saphyr
 fn in_plain_words(error: &serde_saphyr::Error) -> String {
     use serde_saphyr::Error as Yaml;
     let problem = match error {
-        Yaml::Budget { breach: BudgetBreach::Depth { .. }, .. } => format!("it nests more than {MAX_DEPTH} levels deep"),
+        Yaml::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("it nests more than {MAX_DEPTH} levels deep")
+        }
         Yaml::Budget { breach: BudgetBreach::Nodes { .. }, .. } => Error::TooManyValues.to_string(),
         Yaml::Budget { breach: BudgetBreach::MergeKeys { .. }, .. } => "it has too many merge keys (<<)".to_owned(),
         Yaml::Budget { .. }

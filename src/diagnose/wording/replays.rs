@@ -11,6 +11,10 @@ pub fn prediction(image: &Reference, prediction: &Prediction) -> Text {
         Prediction::NeverPulled => {
             format!("The pull policy is Never, so no registry is asked: each node must already have {image}.")
         }
+        Prediction::ForeignPlatform { built_for, wanted } => {
+            let summary = format!("{image} is built only for {built_for}. On {wanted} it pulls, and can't start.");
+            return Text::new(summary).advise(super::phrases::platform_fix(wanted));
+        }
         Prediction::NoAddress => format!("{} is no address that can be dialled.", image.host),
         Prediction::ReplayStopped(Fault { host, kind, .. }) => format!("The replay stopped at {host}: {kind}."),
         Prediction::Pulls => format!("{image} pulls."),
