@@ -15,6 +15,7 @@ mod limits;
 mod mirrors;
 mod monitoring;
 mod nodes;
+mod pipelines;
 mod references;
 mod registries;
 mod rollbacks;

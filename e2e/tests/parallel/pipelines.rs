@@ -1,0 +1,102 @@
+//! `wait` and `check -k`, as a pipeline runs them.
+
+use std::{fs, thread};
+
+use e2e::*;
+
+/// The exit code and the output, on one line.
+fn run(namespace: &Namespace, arguments: &str) -> (i32, String) {
+    let arguments = format!("{arguments} --namespace {namespace}");
+    let output = pulldoctor(&Vec::from_iter(arguments.split(' ')), "");
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    (output.status.code().unwrap(), Vec::from_iter(printed.split_whitespace()).join(" "))
+}
+
+#[track_caller]
+fn expect((code, printed): (i32, String), expected_code: i32, words: &str) {
+    assert!(code == expected_code && printed.contains(words), "{code}: {printed}");
+}
+
+#[test]
+fn wait_starts_before_the_pods_and_judges_only_the_current_revision() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let good = case.image(OPEN);
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| run(&namespace, "wait deployment/web"));
+        case.workload(&case.repository().at(OPEN, "2")).deployment(1);
+        expect(waiting.join().unwrap(), 1, "TagNotFound");
+    });
+    expect(run(&namespace, "wait -l app=web --local"), 1, "Tag 2 does not exist");
+    wait_until("an event on the Deployment", || namespace.kubectl("events --for deployment/web").contains("TagNotFound: "));
+    namespace.kubectl(&format!("set image deployment/web '*={good}'"));
+    expect(run(&namespace, "wait deployment/web"), 0, "pulled");
+
+    expect(run(&namespace, "wait deployment/absent --timeout 2s"), 3, "Timed out");
+    expect(run(&namespace, "wait -l =web"), 2, "can't read");
+}
+
+#[test]
+fn wait_outlasts_what_may_pass_by_itself() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let front = Front::start(|_| Reply::error(503, "UNAVAILABLE", "restarting"));
+    case.workload(&case.image(&front.host)).deployment(1);
+    case.confirmed("RegistryError", "");
+    expect(run(&namespace, "wait deployment/web --timeout 5s"), 3, "RegistryError");
+}
+
+#[test]
+fn wait_ends_a_helm_upgrade_early_with_a_tenants_rights() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let kubeconfig = |name: &str, binding: &str| {
+        let file = state_path(&format!("{namespace}-{name}.kubeconfig")).display().to_string();
+        sh(&format!(
+            "kubectl -n {namespace} create serviceaccount {name}
+             kubectl -n {namespace} create role {name} --verb get,list --resource {binding}
+             kubectl -n {namespace} create rolebinding {name} --role {name} --serviceaccount {namespace}:{name}
+             token=$(kubectl -n {namespace} create token {name})
+             kubectl config view --raw -o json | jq --arg token \"$token\" '.users[0].user = {{$token}}' >{file}"
+        ));
+        file
+    };
+    let workloads = "deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs";
+    let tenant = kubeconfig("tenant", &format!("pods,events,secrets,serviceaccounts,{workloads}"));
+    let stranger = kubeconfig("stranger", "configmaps");
+    let helm = |arguments: &str| sh(&format!("helm --namespace {namespace} {arguments}"));
+    let wait = |more: &str| run(&namespace, &format!("wait --release web {more}"));
+
+    helm(&format!("install web '{SHOP_CHART}' --set image={}", case.image(OPEN)));
+    expect(wait(&format!("--kubeconfig {tenant}")), 0, "pulled");
+    expect(wait(&format!("--kubeconfig {stranger}")), 2, "can't read");
+
+    let missing = case.repository().at(OPEN, "2");
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| wait(&format!("--revision 2 --kubeconfig {tenant}")));
+        let upgrade = scope.spawn(|| helm(&format!("upgrade web '{SHOP_CHART}' --wait --set image={missing}")));
+        expect(waiting.join().unwrap(), 1, "TagNotFound");
+        assert!(!upgrade.is_finished());
+        case.repository().push("2");
+        namespace.kubectl("delete pods --field-selector status.phase=Pending");
+    });
+    expect(wait("--revision 2"), 0, "pulled");
+}
+
+#[test]
+fn check_renders_a_kustomization() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let image = case.image(OPEN);
+    let folder = state_path(&format!("{namespace}-overlay"));
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("pod.json"), case.workload(&image).manifest().to_string()).unwrap();
+    let (name, tag) = image.rsplit_once(':').unwrap();
+    for (tag, code, words) in [(tag, 0, "1 will pull"), ("missing", 1, "TagNotFound")] {
+        let kustomization = json!({"resources": ["pod.json"], "images": [{"name": name, "newTag": tag}]});
+        fs::write(folder.join("kustomization.yaml"), kustomization.to_string()).unwrap();
+        expect(run(&namespace, &format!("check -k {}", folder.display())), code, words);
+    }
+    fs::remove_file(folder.join("pod.json")).unwrap();
+    expect(run(&namespace, &format!("check -k {}", folder.display())), 2, "kubectl can't render");
+}
