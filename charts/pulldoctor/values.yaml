@@ -11,6 +11,15 @@ imagePullSecrets: []
 
 # Replaces the release's name in the names of the chart's objects.
 fullnameOverride: ""
+# Added to every object and pod.
+commonLabels: {}
+
+# The controller's.
+serviceAccount:
+  create: true
+  # Defaults to the name of the chart's other objects.
+  name: ""
+  annotations: {}
 
 crds:
   # Install and upgrade the PullDiagnosis definition. Uninstalling keeps it.
@@ -24,6 +33,7 @@ log:
 
 # Watch only these namespaces, with a Role in each. Empty: all of them, with a ClusterRole.
 watchNamespaces: []
+# Names, or patterns such as ci-*.
 excludeNamespaces: []
 # Read the pull Secrets that failing pods name. Without this, a diagnosis says what it could not read.
 readSecrets: true
@@ -38,6 +48,8 @@ diagnoses:
   # How long after its last pod went a diagnosis is resolved.
   podsGoneAfter: 5m
   maxPerNamespace: 250
+  # Labels to copy from a workload to its diagnoses, and into alerts as label_NAME, such as [team].
+  copyLabels: []
   # Let a diagnosis name another namespace's NodePort Service.
   nameOtherNamespaces: false
 
@@ -68,6 +80,8 @@ controller:
   tolerations: []
   # Replaces the default, which spreads the replicas over nodes and zones.
   affinity: {}
+  # These replace that default too.
+  topologySpreadConstraints: []
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
@@ -123,6 +137,8 @@ networkPolicy:
 
 serviceMonitor:
   enabled: false
+  # Defaults to the release's.
+  namespace: ""
   labels: {}
   # At most 1m, for the alert rules' sake.
   interval: 30s
@@ -130,7 +146,7 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # Where your copy of docs/ can be read. Alerts then get a runbook_url.
+  # Where your copy of docs/ can be read. Alerts then link to it.
   docsUrl: ""
   # Added to every alert.
   alertLabels: {}
@@ -149,3 +165,4 @@ dashboard:
   # A ConfigMap for Grafana's dashboard sidecar.
   enabled: false
   labels: {grafana_dashboard: "1"}
+  annotations: {}

@@ -19,8 +19,9 @@ labels:
 annotations:
   summary: {{ quote .summary }}
   {{- $docs := .docs | default "causes.md#{{ $labels.cause | toLower }}" }}
-  description: {{ printf "%s See docs/%s." .description $docs | quote }}
-  {{- with $rule.docsUrl }}
-  runbook_url: {{ printf "%s/%s" (trimSuffix "/" .) $docs | quote }}
+  {{- $url := printf "%s/%s" (trimSuffix "/" $rule.docsUrl) $docs }}
+  description: {{ ternary (printf "%s\nMore: %s" .description $url) .description (not (empty $rule.docsUrl)) | quote }}
+  {{- if $rule.docsUrl }}
+  runbook_url: {{ quote $url }}
   {{- end }}
 {{- end }}

@@ -22,6 +22,19 @@ app.kubernetes.io/name: pulldoctor
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- with include "pulldoctor.commonLabels" . | fromYaml }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* Without those that the chart sets, on which its selectors rest. */}}
+{{- define "pulldoctor.commonLabels" -}}
+{{- $own := "app.kubernetes.io/" -}}
+{{- omit (.Values.commonLabels | default dict) (print $own "name") (print $own "instance") (print $own "version") (print $own "managed-by") (print $own "component") | toYaml -}}
+{{- end }}
+
+{{- define "pulldoctor.serviceAccountName" -}}
+{{ (.Values.serviceAccount | default dict).name | default (include "pulldoctor.fullname" .) }}
 {{- end }}
 
 {{/* The metadata of the many objects that carry the full name, in the release's namespace. */}}
@@ -76,7 +89,7 @@ args:
 metadata:
   labels:
     {{- include "pulldoctor.selector" . | nindent 4 }}
-    {{- with $own.podLabels }}
+    {{- with merge (dict) ($own.podLabels | default dict) (include "pulldoctor.commonLabels" (first .) | fromYaml) }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
   {{- with $annotations }}
@@ -85,7 +98,7 @@ metadata:
   {{- end }}
 spec:
   enableServiceLinks: false
-  {{- range $field, $value := merge (pick $own "nodeSelector" "tolerations" "affinity" "priorityClassName") (pick $values "imagePullSecrets") }}
+  {{- range $field, $value := merge (pick $own "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName") (pick $values "imagePullSecrets") }}
   {{- if $value }}
   {{- dict $field $value | toYaml | nindent 2 }}
   {{- end }}

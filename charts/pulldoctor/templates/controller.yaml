@@ -13,12 +13,12 @@ spec:
       {{- include "pulldoctor.selector" $component | nindent 6 }}
   template:
     {{- include "pulldoctor.pod" $component | nindent 4 }}
-      serviceAccountName: {{ include "pulldoctor.fullname" . }}
+      serviceAccountName: {{ include "pulldoctor.serviceAccountName" . }}
       # No fixed user: the image names one, and OpenShift assigns its own.
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
-      {{- if not .Values.controller.affinity }}
+      {{- if not (or .Values.controller.affinity .Values.controller.topologySpreadConstraints) }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -50,6 +50,9 @@ spec:
             - --recheck-interval={{ .recheckInterval }}
             - --pods-gone-after={{ .podsGoneAfter }}
             - --max-diagnoses-per-namespace={{ int .maxPerNamespace }}
+            {{- range .copyLabels }}
+            - --copy-label={{ . }}
+            {{- end }}
             {{- if .nameOtherNamespaces }}
             - --name-other-namespaces
             {{- end }}

@@ -1,7 +1,11 @@
 {{- if .Values.dashboard.enabled }}
 apiVersion: v1
 kind: ConfigMap
-metadata:
+meta  {{- with .Values.dashboard.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+data:
   name: {{ include "pulldoctor.fullname" . }}-dashboard
   namespace: {{ .Release.Namespace | quote }}
   labels:

@@ -1,8 +1,14 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $alerts := .Values.prometheusRule.alerts }}
-{{- $subject := "{{ $labels.namespace }}/{{ or $labels.workload $labels.name }}" }}
-{{- $describe := "For the fix, run: kubectl -n {{ $labels.namespace }} describe pulldiagnosis {{ $labels.name }}." }}
-{{- $list := "For the cause and the workloads, run: kubectl pulldoctor -A." }}
+{{- /* A Job's name changes with each run, so it is looked up: as a label, it would start a new alert each time. */}}
+{{- $job := `{{ with printf "pulldoctor_diagnosis_info{namespace='%s',name='%s',job_name!=''}" $labels.namespace $labels.name | query }}{{ . | first | label "job_name" }}{{ else }}{{ $labels.name }}{{ end }}` }}
+{{- $subject := printf "{{ $labels.namespace }}/{{ if $labels.workload }}{{ $labels.workload }}{{ else }}%s{{ end }}" $job }}
+{{- $copied := "" }}
+{{- range .Values.diagnoses.copyLabels }}
+{{- $copied = printf "%s, label_%s" $copied (regexReplaceAll "[^A-Za-z0-9]" . "_") }}
+{{- end }}
+{{- $describe := "For the fix, run: kubectl pulldoctor -n {{ $labels.namespace }} pulldiagnosis/{{ $labels.name }}" }}
+{{- $list := "For the cause and the workloads, run: kubectl pulldoctor -A" }}
 {{- $atRegistry := `state="Failing", fix_in!="Workload", scope!="Node", endpoint!=""` }}
 {{- $ofRegistry := printf `pulldoctor:diagnosis:latest{%s, category=~"Network|Tls|Registry"}` $atRegistry }}
 {{- $ofNode := `pulldoctor:diagnosis:latest{state="Failing", node!=""}` }}
@@ -21,7 +27,7 @@ spec:
       rules:
         - record: pulldoctor:diagnosis:seen_timestamp_seconds
           expr: |
-            max by (namespace, name, workload, workload_kind, registry, endpoint, node, cause, category, scope, fix_in, state) (
+            max by (namespace, name, workload, workload_kind, registry, endpoint, node, cause, category, scope, fix_in, state{{ $copied }}) (
               timestamp(pulldoctor_diagnosis_info)
             )
         # One series per diagnosis, with the labels that it had last.
@@ -164,7 +170,7 @@ spec:
           for: {{ .delay }}
           {{- include "pulldoctor.alerts.text" (dict "root" $ "alert" . "docs" "alerting.md#pulldoctordown"
             "summary" "pulldoctor has no leader, or is not being scraped"
-            "description" (printf "Failing pulls go unreported. Run: kubectl -n %s logs deployment/%s." $.Release.Namespace (include "pulldoctor.fullname" $))) | nindent 10 }}
+            "description" (printf "Failing pulls go unreported. Run: kubectl -n %s logs deployment/%s" $.Release.Namespace (include "pulldoctor.fullname" $))) | nindent 10 }}
         {{- end }}
         {{- end }}
 {{- end }}

@@ -2,11 +2,16 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "pulldoctor.metadata" . | nindent 2 }}
+  name: {{ include "pulldoctor.fullname" . }}
+  namespace: {{ .Values.serviceMonitor.namespace | default .Release.Namespace | quote }}
+  labels:
+    {{- include "pulldoctor.labels" . | nindent 4 }}
     {{- with .Values.serviceMonitor.labels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
+  namespaceSelector:
+    matchNames: [{{ .Release.Namespace | quote }}]
   selector:
     matchLabels:
       {{- include "pulldoctor.selector" (list . "controller") | nindent 6 }}

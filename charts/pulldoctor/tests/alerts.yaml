@@ -2,6 +2,23 @@
 rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
+  - name: a Job's alert names the Job, and carries the labels that were copied
+    interval: 1m
+    input_series:
+      - series: pulldoctor_diagnosis_info{namespace="shop", name="app-1", job_name="migrate", label_example_com_owner="payments", cause="TagNotFound", state="Failing"}
+        values: 1x9
+      - series: pulldoctor_diagnosis_condition{namespace="shop", name="app-1", condition="ActionRequired", status="True"}
+        values: 1x9
+    alert_rule_test:
+      - alertname: ImagePullActionRequired
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, team: platform, namespace: shop, name: app-1, label_example_com_owner: payments, cause: TagNotFound}
+            exp_annotations:
+              summary: "shop/migrate can't pull its image, and retrying won't help: TagNotFound"
+              description: "For the fix, run: kubectl pulldoctor -n shop pulldiagnosis/app-1\nMore: https://docs.example.com/causes.md#tagnotfound"
+              runbook_url: https://docs.example.com/causes.md#tagnotfound
+
   - name: a mistake alerts after five minutes, says its cause, and stops once fixed
     interval: 1m
     input_series:
@@ -21,7 +38,7 @@ tests:
           - exp_labels: {severity: warning, team: platform, namespace: shop, name: web-1, workload: web, workload_kind: Deployment, registry: r.test, endpoint: r.test, cause: TagNotFound, category: Content, scope: Cluster, fix_in: Workload}
             exp_annotations:
               summary: "shop/web can't pull its image, and retrying won't help: TagNotFound"
-              description: "For the fix, run: kubectl -n shop describe pulldiagnosis web-1. See docs/causes.md#tagnotfound."
+              description: "For the fix, run: kubectl pulldoctor -n shop pulldiagnosis/web-1\nMore: https://docs.example.com/causes.md#tagnotfound"
               runbook_url: https://docs.example.com/causes.md#tagnotfound
       - {alertname: ImagePullActionRequired, eval_time: 8m, exp_alerts: []}
       - {alertname: ImagePullStillFailing, eval_time: 45m, exp_alerts: []}
@@ -175,7 +192,7 @@ tests:
           - exp_labels: {severity: critical, team: platform, endpoint: r.test, cause: ConnectionRefused, category: Network, fix_in: Registry}
             exp_annotations:
               summary: "Pulls from r.test fail for 4 workloads across namespaces: ConnectionRefused"
-              description: "For the cause and the workloads, run: kubectl pulldoctor -A. See docs/causes.md#connectionrefused."
+              description: "For the cause and the workloads, run: kubectl pulldoctor -A\nMore: https://docs.example.com/causes.md#connectionrefused"
               runbook_url: https://docs.example.com/causes.md#connectionrefused
 
   - name: an early warning raises its own alert and no other, and lends no time to the failure that follows
@@ -272,5 +289,5 @@ tests:
           - exp_labels: {severity: warning, team: platform}
             exp_annotations:
               summary: pulldoctor has no leader, or is not being scraped
-              description: "Failing pulls go unreported. Run: kubectl -n ops logs deployment/pulldoctor. See docs/alerting.md#pulldoctordown."
+              description: "Failing pulls go unreported. Run: kubectl -n ops logs deployment/pulldoctor\nMore: https://docs.example.com/alerting.md#pulldoctordown"
               runbook_url: https://docs.example.com/alerting.md#pulldoctordown

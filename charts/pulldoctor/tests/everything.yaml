@@ -2,6 +2,8 @@
 watchNamespaces: [shop, blog]
 excludeNamespaces: [kube-system]
 readSecrets: false
+commonLabels: {owner: platform}
+diagnoses: {copyLabels: [example.com/owner]}
 agent: {enabled: true, namespace: agents, preset: openshift}
 earlyWarning: {enabled: true}
 networkPolicy: {enabled: true}
