@@ -1,5 +1,6 @@
 //! `pulldoctor diagnose`: why pods fail to pull now, by the controller's diagnosis or by one made here.
 
+pub mod diagnosis;
 mod incidents;
 mod namesakes;
 pub mod pods;
@@ -12,7 +13,8 @@ use std::collections::HashMap;
 use anyhow::anyhow;
 use jiff::Timestamp;
 
-use self::pods::{Diagnosis, Examiner};
+use self::diagnosis::Diagnosis;
+use self::pods::Examiner;
 use self::stored::{ControllerStatus, Stored};
 use self::target::Target;
 use super::connection::{self, Connection};

@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::selection::{Selection, Snapshot};
 use super::connection::{self, Connection, reason};
-use super::diagnose::pods::{self, Diagnosis, Examiner};
+use super::diagnose::diagnosis::Diagnosis;
+use super::diagnose::pods::{self, Examiner};
 use super::diagnose::stored::{self, ControllerStatus, Stored};
 use super::diagnose::target::{Target, may_wait};
 use super::{describe, output, registries};

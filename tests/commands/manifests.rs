@@ -135,3 +135,9 @@ fn annotations_name_the_file_and_leave_the_output_alone() {
     assert!(outcome.stderr.starts_with("::error file=web.yaml,title=Won't pull%3A TagNotFound::"), "{outcome:?}");
     assert_eq!(outcome.stderr.lines().count(), 1);
 }
+
+#[test]
+fn deep_nesting_is_refused_in_plain_words() {
+    let nested: String = (0..200).map(|depth| format!("{:depth$}a:\n", "")).collect();
+    Home::new().pipe(nested, "check --no-cluster -f -").refuses("nests more than 100 levels deep");
+}

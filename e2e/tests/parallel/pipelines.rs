@@ -28,7 +28,9 @@ fn wait_starts_before_the_pods_and_judges_only_the_current_revision() {
         expect(waiting.join().unwrap(), 1, "TagNotFound");
     });
     expect(run(&namespace, "wait -l app=web --local"), 1, "Tag 2 does not exist");
-    wait_until("an event on the Deployment", || namespace.kubectl("events --for deployment/web").contains("TagNotFound: "));
+    wait_until("an event on the Deployment", || {
+        namespace.kubectl("events --for deployment/web").contains("TagNotFound: ")
+    });
     namespace.kubectl(&format!("set image deployment/web '*={good}'"));
     expect(run(&namespace, "wait deployment/web"), 0, "pulled");
 

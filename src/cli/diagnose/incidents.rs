@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Diagnosis;
+use super::diagnosis::{Diagnosis, RejectedLogin};
 use crate::cli::describe;
 use crate::cli::page::{BAD, PLAIN, Page};
 use crate::cluster::shared_cause::SharedCause;
 use crate::cluster::status;
-use crate::model::credentials::LoginId;
 use crate::model::reference::Reference;
 use crate::text;
 
@@ -15,17 +14,6 @@ use crate::text;
 enum Subject<'a> {
     Place(SharedCause),
     Login { registry: &'a str, login: &'a RejectedLogin },
-}
-
-/// What tells a login that a registry rejects from another.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum RejectedLogin {
-    Known {
-        id: LoginId,
-        user: String,
-    },
-    /// The Secret may not be read.
-    InSecret(String),
 }
 
 struct Incident<'a> {

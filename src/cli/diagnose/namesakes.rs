@@ -8,8 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::{Resource, ResourceExt};
 
-use super::Diagnosis;
-use super::incidents::RejectedLogin;
+use super::diagnosis::{Diagnosis, RejectedLogin};
 use crate::api::Fix;
 use crate::cluster::{Cluster, visit};
 use crate::investigate::Investigator;

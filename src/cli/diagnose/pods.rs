@@ -3,47 +3,24 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::Resource;
 use kube::api::ListParams;
-use serde::Serialize;
 
-use super::incidents::RejectedLogin;
+use super::diagnosis::Diagnosis;
 use super::start_failures::without_sound_images;
 use super::stored::{ControllerStatus, Stored};
 use super::target::may_wait;
-use crate::api::{PullDiagnosisStatus, Workload};
-use crate::cli::connection::reason;
+use crate::cli::connection::{reason, unread};
 use crate::cli::{long_pulls, output, progress};
 use crate::cluster::group::{self, Group, Member};
 use crate::cluster::{Cluster, Failure, ObjectKey, Pod, PodEvent, compose, visit};
 use crate::investigate::Investigator;
 use crate::model::observation::Freshness;
-use crate::text;
 
 const CONCURRENT_READS: usize = 16;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Diagnosis {
-    pub image: String,
-    pub namespace: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub workload: Option<Workload>,
-    /// The name of the controller's PullDiagnosis. Absent for a diagnosis that was made here.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pull_diagnosis: Option<String>,
-    #[serde(flatten)]
-    pub status: PullDiagnosisStatus,
-    #[serde(skip)]
-    pub(super) rejected_login: Option<RejectedLogin>,
-    /// When the first of its pods was made, for a diagnosis that nobody has kept.
-    #[serde(skip)]
-    pub(super) waiting_since: Option<Timestamp>,
-}
 
 pub struct Examiner<'a> {
     pub cluster: &'a Cluster,
@@ -151,34 +128,4 @@ async fn diagnose(
         rejected_login: None,
         waiting_since: None,
     })
-}
-
-pub fn unread(error: Arc<kube::Error>) -> anyhow::Error {
-    anyhow!("can't read from the cluster: {}", reason(&error))
-}
-
-impl Diagnosis {
-    /// With its namespace. Pods without a workload go by the first Job or pod.
-    pub fn qualified_name(&self) -> String {
-        let first = self.status.affected.as_ref().and_then(|affected| affected.jobs.first().or(affected.pods.first()));
-        let name = self.workload.as_ref().map(|workload| &workload.name).or(first);
-        format!("{}/{}", self.namespace, name.unwrap_or(&self.image))
-    }
-
-    pub fn facts(&self) -> [(&str, String); 4] {
-        let workload = self.workload.as_ref().map(|workload| format!("{} {}", workload.kind, workload.name));
-        let jobs = self.status.affected.iter().flat_map(|affected| &affected.jobs).map(|job| format!("Job {job}"));
-        let workload = workload.unwrap_or_else(|| text::list(&jobs.collect::<Vec<_>>(), 3));
-        let source = match &self.pull_diagnosis {
-            Some(name) => format!("the controller's PullDiagnosis {name}"),
-            None if self.status.probes.is_empty() => "made on this machine".to_owned(),
-            None => "probed from this machine, whose network and trust may differ from the node's".to_owned(),
-        };
-        [
-            ("Image", self.image.clone()),
-            ("Source", source),
-            ("Namespace", self.namespace.clone()),
-            ("Workload", workload),
-        ]
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::pods::unread;
+use crate::cli::connection::unread;
 use crate::cli::{output, progress};
 use crate::cluster::{Cluster, Failure};
 use crate::investigate::Investigator;

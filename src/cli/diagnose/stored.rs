@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 
-use super::Diagnosis;
+use super::diagnosis::Diagnosis;
 use crate::api::PullDiagnosis;
 use crate::cli::connection::reason;
 use crate::cli::output;

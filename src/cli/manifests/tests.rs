@@ -108,8 +108,6 @@ fn a_broken_file_is_refused_by_line_without_being_quoted() {
 #[test]
 fn nesting_and_aliases_are_bounded() {
     assert!(error(&"[".repeat(100_000)).starts_with("invalid"));
-    let nested: String = (0..200).map(|depth| format!("{:depth$}a:\n", "")).collect();
-    assert!(error(&nested).contains("more than 100 levels"), "{}", error(&nested));
     let doublings: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     assert!(error(&format!("a0: &a0 x\n{doublings}")).contains("aliases expand to too much"));
     assert!(error(&format!("[{}]", "{\"a\":1},".repeat(2_000_000))).contains("keys and values"));

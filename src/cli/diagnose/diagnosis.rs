@@ -1,0 +1,64 @@
+//! A diagnosis as the commands print it.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::api::{PullDiagnosisStatus, Workload};
+use crate::model::credentials::LoginId;
+use crate::text;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    pub image: String,
+    pub namespace: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Workload>,
+    /// The name of the controller's PullDiagnosis. Absent for a diagnosis that was made here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_diagnosis: Option<String>,
+    #[serde(flatten)]
+    pub status: PullDiagnosisStatus,
+    #[serde(skip)]
+    pub(super) rejected_login: Option<RejectedLogin>,
+    /// When the first of its pods was made, for a diagnosis that nobody has kept.
+    #[serde(skip)]
+    pub(super) waiting_since: Option<Timestamp>,
+}
+
+/// What tells a login that a registry rejects from another.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum RejectedLogin {
+    Known {
+        id: LoginId,
+        user: String,
+    },
+    /// The Secret may not be read.
+    InSecret(String),
+}
+
+impl Diagnosis {
+    /// With its namespace. Pods without a workload go by the first Job or pod.
+    pub fn qualified_name(&self) -> String {
+        let first = self.status.affected.as_ref().and_then(|affected| affected.jobs.first().or(affected.pods.first()));
+        let name = self.workload.as_ref().map(|workload| &workload.name).or(first);
+        format!("{}/{}", self.namespace, name.unwrap_or(&self.image))
+    }
+
+    pub fn facts(&self) -> [(&str, String); 4] {
+        let workload = self.workload.as_ref().map(|workload| format!("{} {}", workload.kind, workload.name));
+        let jobs = self.status.affected.iter().flat_map(|affected| &affected.jobs).map(|job| format!("Job {job}"));
+        let workload = workload.unwrap_or_else(|| text::list(&jobs.collect::<Vec<_>>(), 3));
+        let source = match &self.pull_diagnosis {
+            Some(name) => format!("the controller's PullDiagnosis {name}"),
+            None if self.status.probes.is_empty() => "made on this machine".to_owned(),
+            None => "probed from this machine, whose network and trust may differ from the node's".to_owned(),
+        };
+        [
+            ("Image", self.image.clone()),
+            ("Source", source),
+            ("Namespace", self.namespace.clone()),
+            ("Workload", workload),
+        ]
+    }
+}
