@@ -25,12 +25,8 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.summary
-      name: Summary
-      type: string
-    - jsonPath: .spec.workload.name
+    - jsonPath: .status.affected.workload
       name: Workload
-      priority: 1
       type: string
     - jsonPath: .spec.image
       name: Image
@@ -38,6 +34,10 @@ spec:
       type: string
     - jsonPath: .status.confidence
       name: Confidence
+      priority: 1
+      type: string
+    - jsonPath: .status.summary
+      name: Summary
       priority: 1
       type: string
     name: v1alpha1
@@ -92,6 +92,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  jobs:
+                    description: The first of their Jobs, by name.
+                    items:
+                      type: string
+                    type: array
                   nodes:
                     description: The first of their nodes, by name.
                     items:
@@ -107,6 +112,9 @@ spec:
                     items:
                       type: string
                     type: array
+                  workload:
+                    description: "The name to know them by: that of spec.workload, or else of the first Job or pod."
+                    type: string
                 type: object
               category:
                 description: "The cause's family: Reference, Content, Auth, Network, Tls, Registry, Node or Unknown."
@@ -224,7 +232,9 @@ spec:
                       type: string
                     verified:
                       default: false
-                      description: Whether the step that failed in the replay passed with this change.
+                      description: >-
+                        Whether a replay with this change got past the failure. Nothing in the cluster
+                        was changed for that.
                       type: boolean
                   required:
                   - description
@@ -380,6 +390,7 @@ spec:
     - jsonPath: .status.state
     - jsonPath: .status.cause
     - jsonPath: .status.endpoint
+    - jsonPath: .spec.workload.name
     served: true
     storage: true
     subresources:
