@@ -80,6 +80,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             }
             context.metrics.leader.set(0);
             context.metrics.open_pulls.set(0);
+            context.metrics.left_out_pods.set(0);
         }
     };
     tokio::select! {

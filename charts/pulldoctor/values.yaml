@@ -48,6 +48,8 @@ diagnoses:
   # How long after its last pod went a diagnosis is resolved.
   podsGoneAfter: 5m
   maxPerNamespace: 250
+  # In all namespaces together, which share it evenly. Raise the memory limit with it.
+  maxTotal: 5000
   # Labels to copy from a workload to its diagnoses, and into alerts as label_NAME, such as [team].
   copyLabels: []
   # Let a diagnosis name another namespace's NodePort Service.
@@ -72,7 +74,7 @@ probes:
 controller:
   # One leads and the others stand by. More than one also gives a PodDisruptionBudget.
   replicas: 2
-  # Enough for 2,000 agents and 10,000 failing pods. docs/performance.md sizes it for more.
+  # docs/performance.md says what this is enough for.
   resources:
     requests: {cpu: 50m, memory: 32Mi}
     limits: {memory: 128Mi}
@@ -159,6 +161,7 @@ prometheusRule:
     registryFailing: {enabled: true, severity: critical, delay: 5m, namespaces: 3}
     nodeFailing: {enabled: true, severity: warning, delay: 5m, diagnoses: 2}
     atRisk: {enabled: true, severity: warning, delay: 15m}
+    overloaded: {enabled: true, severity: warning, delay: 10m}
     down: {enabled: true, severity: warning, delay: 10m}
 
 dashboard:

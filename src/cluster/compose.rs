@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::group::{ErrorClass, affected};
+use super::group::{ErrorClass, affected, pod_count};
 use crate::api::{Affected, OtherCause, PullDiagnosisStatus};
 use crate::model::verdict::{Outcome, Verdict};
 
@@ -22,7 +22,7 @@ pub fn status<'a>(
         }
     }
     causes.sort_by_key(|(verdict, pods)| {
-        (rank(verdict), std::cmp::Reverse(pods.len()), Some(verdict.cause.name()) != incumbent)
+        (rank(verdict), std::cmp::Reverse(pod_count(pods.iter().copied())), Some(verdict.cause.name()) != incumbent)
     });
     let ((lead, _), others) = causes.split_first()?;
     let other_causes = others.iter().map(|(verdict, pods)| {

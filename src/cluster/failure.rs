@@ -10,6 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
+use self::detection::MAX_FAILING_CONTAINERS;
 use super::object_key::ObjectKey;
 use super::pod::{Pod, PodEvent, REVISION, TEMPLATE_HASH};
 use crate::model::cause::Cause;
@@ -36,6 +37,8 @@ pub struct Failure {
     pub failed_at: Option<Timestamp>,
     /// When those containers last ran before the failure, by the node's clock. Only a later run shows a pull.
     pub last_ran_at: Option<Timestamp>,
+    /// How many more pods fail just like this one, and are only counted.
+    pub counted_pods: usize,
 }
 
 /// What is kept of a failing pod.
@@ -71,6 +74,8 @@ pub enum FailureEnd {
     /// The pod was edited to use another image.
     ImageChanged,
     PodGone,
+    /// The pod still fails, and had to make room for another namespace's.
+    LeftOut,
 }
 
 impl Pod {
@@ -92,7 +97,7 @@ impl Pod {
             runs_once: matches!(self.spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
             service_account: self.spec.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
             secrets: self.spec.secret_names(),
-            images: self.spec.pulls().map(|(_, image)| image.to_owned()).collect(),
+            images: self.spec.pulls().take(MAX_FAILING_CONTAINERS).map(|(_, image)| image.to_owned()).collect(),
         }
     }
 }
@@ -113,6 +118,11 @@ impl PodFacts {
 }
 
 impl Failure {
+    /// How many pods it stands for.
+    pub fn pod_count(&self) -> usize {
+        1 + self.counted_pods
+    }
+
     pub fn shown_image(&self) -> String {
         shown_image(&self.image)
     }

@@ -50,6 +50,11 @@ impl Group {
         self.failures.insert(member.failure.pod.name.clone(), member.failure).is_none()
     }
 
+    /// How many pods this one stands for, if it is a member.
+    pub fn pod_count_of(&self, pod: &str) -> usize {
+        self.failures.get(pod).map_or(0, |failure| failure.pod_count())
+    }
+
     /// Returns whether the pod was there.
     pub fn remove(&mut self, pod: &str) -> bool {
         self.failures.remove(pod).is_some()
@@ -81,7 +86,7 @@ impl Group {
                 None => classes.push(ErrorClass::of(failure.clone())),
             }
         }
-        classes.sort_by_key(|class| std::cmp::Reverse(class.0.len()));
+        classes.sort_by_key(|class| std::cmp::Reverse(pod_count(&class.0)));
         classes.truncate(MAX_ERROR_CLASSES);
         classes
     }
@@ -128,10 +133,14 @@ fn fail_alike(a: &Failure, b: &Failure) -> bool {
     (a.meaning == b.meaning || may_be_alike) && a.pod.has_same_secrets_as(&b.pod)
 }
 
+pub fn pod_count<'a>(failures: impl IntoIterator<Item = &'a Arc<Failure>>) -> usize {
+    failures.into_iter().map(|failure| failure.pod_count()).sum()
+}
+
 pub fn affected<'a>(failures: impl Iterator<Item = &'a Arc<Failure>> + Clone) -> Affected {
     let first = |names: BTreeSet<&String>| names.into_iter().take(MAX_LISTED).cloned().collect();
     Affected {
-        pod_count: failures.clone().count().try_into().unwrap_or(i32::MAX),
+        pod_count: pod_count(failures.clone()).try_into().unwrap_or(i32::MAX),
         pods: first(failures.clone().map(|failure| &failure.pod.name).collect()),
         nodes: first(failures.clone().flat_map(|failure| &failure.pod.node).collect()),
         containers: first(failures.clone().flat_map(|failure| &failure.containers).collect()),

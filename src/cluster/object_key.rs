@@ -7,6 +7,11 @@ pub struct ObjectKey {
 }
 
 impl ObjectKey {
+    /// What sorts before every key of a namespace.
+    pub fn first_in(namespace: &str) -> Self {
+        ObjectKey { namespace: namespace.to_owned(), name: String::new() }
+    }
+
     pub fn of(object: &impl kube::ResourceExt) -> Self {
         ObjectKey { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }

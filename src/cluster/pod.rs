@@ -11,6 +11,9 @@ use super::object_key::ObjectKey;
 use crate::model::evidence::Use;
 use crate::model::symptom::Symptom;
 
+/// How many of a pod's pull Secrets are read.
+pub const MAX_SECRETS: usize = 32;
+
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Stands for the label by which a pod of a DaemonSet or a StatefulSet names its template.
 pub const REVISION: &str = "controller-revision-hash";
@@ -200,11 +203,11 @@ impl Spec {
             .map(|(_, policy)| policy.as_str())
     }
 
-    /// In order, and each once. Kubelet skips empty names.
+    /// In order, and each once. Kubelet skips empty names. One more than is read shows that there are more.
     pub fn secret_names(&self) -> Vec<String> {
         let mut seen = HashSet::new();
         let names = self.image_pull_secrets.iter().map(|secret| &secret.name);
-        names.filter(|name| !name.is_empty() && seen.insert(*name)).cloned().collect()
+        names.filter(|name| !name.is_empty() && seen.insert(*name)).take(MAX_SECRETS + 1).cloned().collect()
     }
 }
 

@@ -12,6 +12,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::Semaphore;
 
+use super::pod::MAX_SECRETS;
 use super::calls::{search, with_deadline};
 use super::failure::{Failure, PodFacts};
 use super::node_images::NodeImages;
@@ -28,7 +29,6 @@ use crate::model::reference::Reference;
 use crate::support::sync::Shared;
 use crate::text;
 
-pub const MAX_SECRETS: usize = 32;
 /// Of a pod's pull Secrets together. They stay in memory for as long as it fails.
 const MAX_SECRET_BYTES: usize = 128 << 10;
 /// Each reply may have over a megabyte.

@@ -14,7 +14,7 @@ use super::group::MAX_LISTED;
 use super::object_key::ObjectKey;
 use super::owner::{self, diagnosis_name};
 use super::pod::{Condition, EARLY_WARNING, Pod, Spec, lean_metadata};
-use super::reads::MAX_SECRETS;
+use super::pod::MAX_SECRETS;
 use crate::api::{PullDiagnosisSpec, Workload};
 use crate::model::early_warning::ImageInUse;
 use crate::model::evidence::{Owner, Subject, Use};
@@ -219,7 +219,7 @@ fn pulls_of(namespace: &str, owner: &Workload, spec: &Spec) -> Vec<NextPull> {
         uses: spec.pulls().filter(|(_, used)| *used == image).map(|(user, _)| user).take(MAX_LISTED).collect(),
         always_pulls: spec.always_pulls(image),
         service_account: spec.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
-        secrets: spec.secret_names().iter().take(MAX_SECRETS + 1).cloned().collect(),
+        secrets: spec.secret_names(),
         added_secrets: Vec::new(),
         in_use: ImageInUse::default(),
     };

@@ -52,8 +52,9 @@ impl Leader {
     async fn run(mut self, mut state: State, mut watched: mpsc::Receiver<Input>) {
         let mut inputs = Vec::new();
         loop {
-            let Decision { actions, wake_at, open_pulls } = state.decide(Timestamp::now());
+            let Decision { actions, wake_at, open_pulls, left_out_pods } = state.decide(Timestamp::now());
             self.context.metrics.open_pulls.set(open_pulls as i64);
+            self.context.metrics.left_out_pods.set(left_out_pods as i64);
             for action in actions {
                 self.act(action);
             }

@@ -38,6 +38,7 @@ pub struct Metrics {
     registry: Registry,
     pub leader: Gauge,
     pub open_pulls: Gauge,
+    pub left_out_pods: Gauge,
     pulls: Family<Labels, Histogram>,
     registries: Mutex<HashSet<String>>,
     queues: Family<Label, Gauge>,
@@ -77,6 +78,7 @@ impl Metrics {
             registry: Registry::default(),
             leader: Gauge::default(),
             open_pulls: Gauge::default(),
+            left_out_pods: Gauge::default(),
             pulls: Family::new_with_constructor(|| Histogram::new(PULL_SECONDS)),
             registries: Mutex::default(),
             queues: Family::default(),
@@ -91,6 +93,7 @@ impl Metrics {
             registry,
             leader,
             open_pulls,
+            left_out_pods,
             pulls,
             queues,
             errors,
@@ -103,6 +106,7 @@ impl Metrics {
         } = &mut metrics;
         registry.register("pulldoctor_pulls_in_progress", "Pulls that have begun and not ended", open_pulls.clone());
         registry.register("pulldoctor_pull_duration_seconds", "Time that a runtime took to pull", pulls.clone());
+        registry.register("pulldoctor_left_out_pods", "Failing pods that have no diagnosis, for lack of room", left_out_pods.clone());
         registry.register("pulldoctor_leader", "Whether this replica leads", leader.clone());
         registry.register("pulldoctor_queue_depth", "Work that waits or is under way", queues.clone());
         registry.register("pulldoctor_errors", "Failures of the controller's own work", errors.clone());

@@ -58,6 +58,9 @@ pub struct Options {
     /// Failures beyond this many diagnoses in a namespace are only counted
     #[arg(long, value_name = "COUNT", default_value = "250", value_parser = flags::count)]
     pub max_diagnoses_per_namespace: std::num::NonZeroUsize,
+    /// The most distinct failures, and diagnoses, in all namespaces together. Namespaces share them evenly
+    #[arg(long, value_name = "COUNT", default_value = "5000", value_parser = flags::count)]
+    pub max_diagnoses: std::num::NonZeroUsize,
 
     /// Check running workloads' images, and warn of those that could not be pulled again
     #[arg(long)]
@@ -121,6 +124,8 @@ impl Options {
             recheck_interval: self.recheck_interval,
             pods_gone_after: self.pods_gone_after,
             retention: self.retention,
+            max_diagnoses: self.max_diagnoses.get(),
+            pods_tracked_in_full: self.max_diagnoses.get() / 5,
             max_diagnoses_per_namespace: self.max_diagnoses_per_namespace.get(),
             excluded_namespaces: self.excluded_namespaces(),
             has_agents: self.agent_service_account.is_some(),

@@ -11,6 +11,7 @@ mod answers;
 mod diagnoses;
 mod diagnosis;
 mod early_warning;
+mod failing_pods;
 mod inspections;
 mod investigation;
 mod long_pulls;
@@ -70,12 +71,14 @@ pub struct Decision {
     /// When to decide again if no input comes.
     pub wake_at: Option<Timestamp>,
     pub open_pulls: usize,
+    /// Failing pods that have no diagnosis, for lack of room.
+    pub left_out_pods: usize,
 }
 
 impl State {
     pub fn new(settings: Settings, scopes: Vec<WatchScope>) -> Self {
         State {
-            tracker: Tracker::new(settings.slow_pull_after),
+            tracker: Tracker::new(&settings),
             early_warning: settings.early_warning_interval.map(|it| EarlyWarning::new(it, settings.recheck_interval)),
             diagnoses: Diagnoses::new(settings),
             unsynced: scopes.into_iter().map(|scope| (scope, FirstLists::default())).collect(),
@@ -136,6 +139,7 @@ impl State {
             actions: std::mem::take(&mut self.actions),
             wake_at,
             open_pulls: self.tracker.long_pulls.open_pulls(),
+            left_out_pods: self.tracker.pods.left_out_count() + self.diagnoses.waiting_pods(),
         }
     }
 
@@ -170,7 +174,9 @@ impl State {
             early_warning.on_pod_deleted(&pod, now);
         }
         self.apply_changes(now);
-        self.diagnoses.on_pod(&pod, sighting, now);
+        // A counted pod is no member of its diagnosis, which must not take it for one that has yet to fail.
+        let is_counted = self.tracker.pods.is_counted(&ObjectKey::of(&pod));
+        self.diagnoses.on_pod(&pod, if is_counted { Sighting::Deleted } else { sighting }, now);
     }
 
     fn on_pod_event(&mut self, scope: &WatchScope, event: Event<PodEvent>, now: Timestamp) {

@@ -50,6 +50,9 @@ spec:
             - --recheck-interval={{ .recheckInterval }}
             - --pods-gone-after={{ .podsGoneAfter }}
             - --max-diagnoses-per-namespace={{ int .maxPerNamespace }}
+            {{- with .maxTotal }}
+            - --max-diagnoses={{ int . }}
+            {{- end }}
             {{- range .copyLabels }}
             - --copy-label={{ . }}
             {{- end }}

@@ -163,6 +163,17 @@ spec:
         {{- end }}
         {{- end }}
 
+        {{- with mergeOverwrite (dict "enabled" true "severity" "warning" "delay" "10m") ($alerts.overloaded | default dict) }}
+        {{- if .enabled }}
+        - alert: PulldoctorOverloaded
+          expr: max(pulldoctor_left_out_pods) > 0
+          for: {{ .delay }}
+          {{- include "pulldoctor.alerts.text" (dict "root" $ "alert" . "docs" "alerting.md#pulldoctoroverloaded"
+            "summary" "{{ $value }} failing pods have no diagnosis, because pulldoctor is at its limit"
+            "description" "To diagnose a namespace from your machine, run: kubectl pulldoctor -n NAMESPACE") | nindent 10 }}
+        {{- end }}
+        {{- end }}
+
         {{- with $alerts.down }}
         {{- if .enabled }}
         - alert: PulldoctorDown

@@ -2,6 +2,22 @@
 rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
+  - name: pods that were left out alert after ten minutes
+    interval: 1m
+    input_series:
+      - {series: 'pulldoctor_left_out_pods{pod="a"}', values: 0x4 70x20}
+      - {series: 'pulldoctor_left_out_pods{pod="b"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: PulldoctorOverloaded, eval_time: 14m, exp_alerts: []}
+      - alertname: PulldoctorOverloaded
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, team: platform}
+            exp_annotations:
+              summary: 70 failing pods have no diagnosis, because pulldoctor is at its limit
+              description: "To diagnose a namespace from your machine, run: kubectl pulldoctor -n NAMESPACE\nMore: https://docs.example.com/alerting.md#pulldoctoroverloaded"
+              runbook_url: https://docs.example.com/alerting.md#pulldoctoroverloaded
+
   - name: a Job's alert names the Job, and carries the labels that were copied
     interval: 1m
     input_series:

@@ -46,7 +46,7 @@ pub fn remove_margins(text: &str) -> String {
         pattern(&format!(r"(?m)^(?:{time}|[>|])(?: |$)"))
     });
     static KUBECTL: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"(?m)^(?:apiVersion: |Name:  |Events:|LAST SEEN |    "apiVersion": )"#));
+        LazyLock::new(|| pattern(r#"(?m)^(?:apiVersion: |Name:  |Events:|LAST SEEN | +"apiVersion": )"#));
     let bare = PREFIX.replace_all(text, "");
     // In a log, the timestamps show where each entry starts.
     let text = if KUBECTL.is_match(&bare) { &bare } else { text };

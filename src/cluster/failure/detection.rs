@@ -158,6 +158,7 @@ impl Pod {
             pod: self.facts().into(),
             always_pulls: self.spec.always_pulls(&image),
             last_ran_at: self.last_ran_at(&containers),
+            counted_pods: 0,
             image,
             uses,
             containers,

@@ -15,7 +15,7 @@ use super::outages::Outages;
 use super::resolution::Sighting;
 use super::step::{POLL, Settings, Step};
 use crate::api::PullDiagnosis;
-use crate::cluster::group::{Group, Member};
+use crate::cluster::group::{self, Group, Member};
 use crate::cluster::status::Ending;
 use crate::cluster::workloads::NextPull;
 use crate::cluster::{FailureEnd, ObjectKey, Pod};
@@ -28,6 +28,7 @@ pub struct Diagnoses {
     entries: BTreeMap<ObjectKey, Entry>,
     /// Failing pods whose namespace has no room for their diagnosis.
     waiting: BTreeMap<ObjectKey, Group>,
+    waiting_pods: usize,
     /// The UIDs of stored objects that the list under way has yet to give.
     unlisted: BTreeMap<ObjectKey, Option<String>>,
     /// Those that have had an input since they last decided.
@@ -60,6 +61,7 @@ impl Diagnoses {
             outages: Outages::default(),
             entries: BTreeMap::new(),
             waiting: BTreeMap::new(),
+            waiting_pods: 0,
             unlisted: BTreeMap::new(),
             awake: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -78,24 +80,33 @@ impl Diagnoses {
             return None;
         }
         let pod = ObjectKey { namespace: key.namespace.clone(), name: member.failure.pod.name.clone() };
-        self.waiting.entry(key).or_default().insert(member).then_some(Action::NamespaceFull { pod })
+        let group = self.waiting.entry(key).or_default();
+        self.waiting_pods = self.waiting_pods + member.failure.pod_count() - group.pod_count_of(&pod.name);
+        group.insert(member).then_some(Action::NamespaceFull { pod })
+    }
+
+    /// How many pods have no diagnosis because their namespace is full.
+    pub fn waiting_pods(&self) -> usize {
+        self.waiting_pods
     }
 
     pub fn leave(&mut self, member: &Member, end: FailureEnd, now: Timestamp) {
         let key = member.diagnosis();
         if let Some(group) = self.waiting.get_mut(&key) {
+            self.waiting_pods -= group.pod_count_of(&member.failure.pod.name);
             group.remove(&member.failure.pod.name);
             if group.is_empty() {
                 self.waiting.remove(&key);
             }
         } else if let Some(diagnosis) = self.wake(key) {
             diagnosis.leave(&member.failure, end, now);
+            diagnosis.is_evicted |= end == FailureEnd::LeftOut && !diagnosis.has_pods();
         }
     }
 
     pub fn on_pod(&mut self, pod: &Pod, sighting: Sighting, now: Timestamp) {
         let namespace = pod.namespace().unwrap_or_default();
-        let entries = self.entries.range_mut(first_key(&namespace)..);
+        let entries = self.entries.range_mut(ObjectKey::first_in(&namespace)..);
         for (key, entry) in entries.take_while(|(key, _)| key.namespace == namespace) {
             if entry.diagnosis.on_pod(pod, sighting, now) {
                 self.awake.insert(key.clone());
@@ -279,6 +290,7 @@ impl Diagnoses {
     /// The diagnosis, begun if need be, with the pods that waited for it.
     fn admit(&mut self, key: ObjectKey, now: Timestamp) -> &mut Diagnosis {
         let waiting = self.waiting.remove(&key).unwrap_or_default();
+        self.waiting_pods -= group::pod_count(waiting.failures());
         self.awake.insert(key.clone());
         let diagnosis = &mut self.entries.entry(key).or_default().diagnosis;
         for member in waiting.into_members() {
@@ -297,23 +309,37 @@ impl Diagnoses {
         }
     }
 
-    /// The diagnosis that has been resolved for longest makes way. For a failure, an early warning does too.
+    /// The tracker bounds and shares out the failures of all namespaces, so across them only the others make way.
     fn make_room(&mut self, key: &ObjectKey, need: Need) -> bool {
-        let staying = || in_namespace(&self.entries, &key.namespace).filter(|(_, entry)| !entry.diagnosis.is_evicted);
-        if staying().count() < self.settings.max_diagnoses_per_namespace {
+        let is_staying = |(_, entry): &(&ObjectKey, &Entry)| !entry.diagnosis.is_evicted;
+        let in_namespace = || in_namespace(&self.entries, &key.namespace).filter(is_staying);
+        let everywhere = || self.entries.iter().filter(is_staying);
+        let max = self.settings.max_diagnoses;
+        let is_namespace_full = in_namespace().count() >= self.settings.max_diagnoses_per_namespace;
+        let leaving = if is_namespace_full {
+            least_needed(in_namespace(), need)
+        } else if self.entries.len() >= max && everywhere().count() >= max {
+            let without_pods = || everywhere().find(|(_, entry)| !entry.diagnosis.has_pods() && need == Need::Failure);
+            least_needed(everywhere(), need).or_else(|| Some(without_pods()?.0.clone()))
+        } else {
             return true;
-        }
-        let mut oldest = staying()
-            .filter_map(|(key, entry)| Some((entry.diagnosis.resolved_at()?, key.clone())))
-            .min()
-            .map(|(_, key)| key);
-        if oldest.is_none() && need == Need::Failure {
-            oldest = staying().find(|(_, entry)| entry.diagnosis.is_at_risk()).map(|(key, _)| key.clone());
-        }
-        let Some(diagnosis) = oldest.and_then(|key| self.wake(key)) else { return false };
+        };
+        let Some(diagnosis) = leaving.and_then(|key| self.wake(key)) else {
+            return !is_namespace_full && need == Need::Failure;
+        };
         diagnosis.is_evicted = true;
         true
     }
+}
+
+/// The diagnosis that has been resolved for longest makes way. For a failure, an early warning does too.
+fn least_needed<'a>(entries: impl Iterator<Item = (&'a ObjectKey, &'a Entry)>, need: Need) -> Option<ObjectKey> {
+    let rank = |(key, entry): (&'a ObjectKey, &'a Entry)| match entry.diagnosis.resolved_at() {
+        Some(resolved_at) => Some((resolved_at, key)),
+        None if need == Need::Failure && entry.diagnosis.is_at_risk() => Some((Timestamp::MAX, key)),
+        None => None,
+    };
+    entries.filter_map(rank).min().map(|(_, key)| key.clone())
 }
 
 impl Entry {
@@ -331,13 +357,9 @@ impl Entry {
     }
 }
 
-fn first_key(namespace: &str) -> ObjectKey {
-    ObjectKey { namespace: namespace.to_owned(), name: String::new() }
-}
-
 fn in_namespace<'a, V>(
     map: &'a BTreeMap<ObjectKey, V>,
     namespace: &'a str,
 ) -> impl Iterator<Item = (&'a ObjectKey, &'a V)> {
-    map.range(first_key(namespace)..).take_while(move |(key, _)| key.namespace == namespace)
+    map.range(ObjectKey::first_in(namespace)..).take_while(move |(key, _)| key.namespace == namespace)
 }

@@ -103,8 +103,10 @@ impl Diagnosis {
 
     pub fn join(&mut self, member: Member, now: Timestamp) {
         let failure = member.failure.clone();
+        let counted_before = self.group.pod_count_of(&failure.pod.name);
+        // An example that takes another's place brings its count with it.
+        self.uncounted += if counted_before == 0 { 1 } else { failure.pod_count().saturating_sub(counted_before) as u64 };
         if self.group.insert(member) {
-            self.uncounted += 1;
             self.is_evicted = false;
             self.resolution.on_join(&failure, now);
         }
@@ -250,7 +252,9 @@ impl Diagnosis {
             self.is_evicted |= is_excluded;
             let is_unwanted =
                 if self.is_at_risk() { self.is_evicted } else { self.status.is_none() || self.object().is_none() };
-            if is_unwanted || is_excluded {
+            // Pods that were left out still fail, so their diagnosis must not be resolved.
+            let is_left_out = self.is_evicted && self.resolved_at().is_none();
+            if is_unwanted || is_excluded || is_left_out {
                 return self.stored.delete(step);
             }
         }

@@ -16,6 +16,8 @@ use crate::model::evidence::Trigger;
 use crate::model::verdict::Scope;
 
 /// A workload makes the pod that replaces a deleted one within this time.
+/// A few are enough to show that pods wait, and to see one of them start.
+const MAX_PENDING_PODS: usize = 20;
 const REPLACEMENT_DELAY: Duration = Duration::from_secs(2);
 /// A new pod whose pull fails has shown that within this time.
 const FIRST_TRY: Duration = Duration::from_secs(30);
@@ -111,7 +113,7 @@ impl Resolution {
             FailureEnd::PodGone if matches!(&failure.trigger, Trigger::TakingLong(it) if it.is_pod_deleted) => {
                 self.end(Ending::PodsGone)
             }
-            FailureEnd::PodGone => {}
+            FailureEnd::PodGone | FailureEnd::LeftOut => {}
         }
     }
 
@@ -134,7 +136,9 @@ impl Resolution {
             was_pending || (sighting == Sighting::Listed && at.as_second() >= self.failing_at.as_second())
         };
         if pod.is_pending_on(&spec.image) {
-            self.pending.insert(pod.name_any());
+            if self.pending.len() < MAX_PENDING_PODS {
+                self.pending.insert(pod.name_any());
+            }
         } else if pod.started_at(&spec.image).is_some_and(is_first_start) {
             let has_pulled = if pod.spec.always_pulls(&spec.image) { Lookup::Known(true) } else { Lookup::NotAsked };
             self.start = Some(Start { pod: facts.into(), seen_at: now, has_pulled });

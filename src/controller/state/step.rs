@@ -20,7 +20,10 @@ pub struct Settings {
     pub recheck_interval: Duration,
     pub pods_gone_after: Duration,
     pub retention: Duration,
+    pub max_diagnoses: usize,
     pub max_diagnoses_per_namespace: usize,
+    /// From this many failing pods on, one that fails like another is only counted.
+    pub pods_tracked_in_full: usize,
     pub excluded_namespaces: NamePatterns,
     pub has_agents: bool,
     /// `None` if early warning is off.

@@ -1,16 +1,16 @@
 //! Knows which pods fail: by an error, by a pull that takes long, or by an image that won't start.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::failing_pods::{FailingPods, Limits};
 use super::inspections::{Blame, Inspections};
 use super::long_pulls::LongPulls;
 use super::members::{Change, Members};
 use super::messages::{Action, WatchScope};
-use super::step::{self, STAYS_RUNNING};
+use super::step::{self, STAYS_RUNNING, Settings};
 use crate::cluster::{Failure, FailureEnd, InspectedImage, ObjectKey, Pod, PodEvent};
 use crate::model::symptom::Symptom;
 
@@ -22,9 +22,7 @@ const MAX_EVENTS_PER_POD: usize = 16;
 
 pub struct Tracker {
     /// What each failing pod's status and events show. Of a healthy pod, nothing is kept.
-    pods: BTreeMap<ObjectKey, Vec<Arc<Failure>>>,
-    /// Failing pods that the list under way has yet to give.
-    unlisted: BTreeSet<ObjectKey>,
+    pub pods: FailingPods,
     unread: BTreeMap<ObjectKey, UnreadPod>,
     /// Since when a container has been running that used to crash at once.
     running_since: BTreeMap<ObjectKey, Timestamp>,
@@ -54,14 +52,14 @@ enum Watched {
 }
 
 impl Tracker {
-    pub fn new(slow_pull_after: Duration) -> Self {
+    pub fn new(settings: &Settings) -> Self {
+        let limits = Limits { pods_tracked_in_full: settings.pods_tracked_in_full, max_failures: settings.max_diagnoses };
         Tracker {
-            pods: BTreeMap::new(),
-            unlisted: BTreeSet::new(),
+            pods: FailingPods::new(limits),
             unread: BTreeMap::new(),
             running_since: BTreeMap::new(),
             inspections: Inspections::default(),
-            long_pulls: LongPulls::new(slow_pull_after),
+            long_pulls: LongPulls::new(settings.slow_pull_after),
             members: Members::default(),
         }
     }
@@ -84,7 +82,7 @@ impl Tracker {
     pub fn run_timers(&mut self, now: Timestamp) {
         let has_stayed = |_: &ObjectKey, since: &mut Timestamp| step::after(*since, STAYS_RUNNING) <= now;
         for (key, _) in self.running_since.extract_if(.., has_stayed).collect::<Vec<_>>() {
-            let mut failures = self.pods.remove(&key).unwrap_or_default();
+            let mut failures = self.pods.get(&key);
             failures.retain(|failure| !failure.is_a_crash());
             self.set_failures(key, failures, |_| FailureEnd::Pulled);
         }
@@ -97,16 +95,15 @@ impl Tracker {
     }
 
     pub fn on_list_start(&mut self, scope: &WatchScope) {
-        self.unlisted.extend(self.pods.keys().filter(|key| scope.contains(key)).cloned());
+        self.pods.on_list_start(scope);
         for (_, unread) in self.unread.iter_mut().filter(|(key, _)| scope.contains(key)) {
             unread.watched = Watched::NewList;
         }
     }
 
     pub fn on_list_end(&mut self, scope: &WatchScope, now: Timestamp) {
-        let gone: Vec<ObjectKey> = self.unlisted.extract_if(.., |key| scope.contains(key)).collect();
-        for key in &gone {
-            self.forget(key);
+        for gone in self.pods.on_list_end(scope) {
+            self.forget(&gone);
         }
         self.long_pulls.on_list_end(scope, now);
     }
@@ -114,7 +111,7 @@ impl Tracker {
     /// `is_watched` is false for a pod from a list.
     pub fn on_pod(&mut self, pod: &Pod, is_watched: bool, now: Timestamp) {
         let key = ObjectKey::of(pod);
-        self.unlisted.remove(&key);
+        self.pods.mark_listed(&key);
         if let Some(unread) = self.unread.get_mut(&key) {
             unread.watched = Watched::Version(pod.clone().into());
         }
@@ -182,9 +179,11 @@ impl Tracker {
     pub fn on_inspected(&mut self, image: InspectedImage, is_at_fault: bool, now: Timestamp) {
         for failure in self.inspections.on_result(image, is_at_fault, now) {
             let key = failure.pod.key();
-            match self.pods.remove(&key) {
-                Some(failures) => self.set_failures(key, failures, |_| FailureEnd::PodGone),
-                None => self.report_once(failure),
+            let failures = self.pods.get(&key);
+            if failures.is_empty() {
+                self.report_once(failure);
+            } else {
+                self.set_failures(key, failures, |_| FailureEnd::PodGone);
             }
         }
     }
@@ -201,7 +200,10 @@ impl Tracker {
     /// Returns whether the event is about a known failure. The status has the last word on its error, if it has one.
     fn add_to_known_failure(&mut self, event: &PodEvent, failed_at: Timestamp, replaces_error: bool) -> bool {
         let key = event.pod();
-        let mut failures = self.pods.get(&key).cloned().unwrap_or_default();
+        if self.pods.is_left_out(&key) && !self.pods.has_room_in(&key.namespace) {
+            return true;
+        }
+        let mut failures = self.pods.get(&key);
         let found = failures.iter_mut().find_map(|known| Some((known.with_error_of(event)?, known)));
         let Some((reported, known)) = found else { return self.end_long_pull(event, failed_at) };
         let mut updated = if known.symptom().is_none() && !replaces_error && event.last_timestamp < known.last_ran_at {
@@ -225,7 +227,9 @@ impl Tracker {
         let ended = self.long_pulls.ended_failure_of(&key);
         let Some(mut failure) = ended.and_then(|long_pull| long_pull.with_error_of(event)) else { return false };
         failure.failed_at = Some(failed_at);
-        self.pods.entry(key).or_default().push(failure.into());
+        let mut failures = self.pods.get(&key);
+        failures.push(failure.into());
+        self.set_failures(key, failures, |_| FailureEnd::PodGone);
         true
     }
 
@@ -244,7 +248,7 @@ impl Tracker {
     }
 
     fn update(&mut self, key: ObjectKey, pod: &Pod, reported: Vec<Failure>, is_watched: bool, now: Timestamp) {
-        let mut known = self.pods.get(&key).cloned().unwrap_or_default();
+        let mut known = self.pods.get(&key);
         if let Some(before) = known.first().map(|failure| failure.pod.clone())
             && let facts = Arc::new(pod.facts())
             && !before.is_same_member(&facts)
@@ -255,7 +259,7 @@ impl Tracker {
         }
         known.extend(reported.into_iter().map(Arc::new));
         let failures: Vec<_> = pod.failures(&known, is_watched.then_some(now)).into_iter().map(Arc::new).collect();
-        if failures.is_empty() && known.is_empty() {
+        if failures.is_empty() && known.is_empty() && !self.pods.is_left_out(&key) {
             return;
         }
         for failure in &failures {
@@ -277,24 +281,36 @@ impl Tracker {
 
     fn set_failures(&mut self, key: ObjectKey, mut failures: Vec<Arc<Failure>>, end: impl Fn(&Failure) -> FailureEnd) {
         failures.retain(|failure| self.inspections.blame(failure) != Blame::NotTheImage);
-        if failures.is_empty() {
-            self.pods.remove(&key);
-        } else {
-            self.pods.insert(key.clone(), failures);
+        self.pods.set(&key, failures);
+        // A new example joins its diagnosis before the old one leaves it.
+        for other in self.pods.take_changed() {
+            self.publish(&other, |_| FailureEnd::PodGone);
         }
         self.publish(&key, end);
     }
 
     /// A pull that is taking long is later than any error in the status.
     fn publish(&mut self, key: &ObjectKey, end_of: impl Fn(&Failure) -> FailureEnd) {
-        let mut failures = self.pods.get(key).cloned().unwrap_or_default();
+        let mut failures = self.pods.tracked(key).to_vec();
         failures.retain(|failure| self.inspections.blame(failure) == Blame::Image);
         if let Some(long_pull) = self.long_pulls.failure_of(key)
-            && failures.iter().all(|other| other.pod.is_same_member(&long_pull.pod))
+            && failures.iter().all(|other| other.pod.is_same_member(&long_pull.pod) && other.counted_pods == 0)
+            && !self.pods.is_counted(key)
         {
             failures.retain(|failure| failure.image != long_pull.image);
             failures.push(long_pull.clone());
         }
-        self.members.set(key, failures, end_of);
+        let is_left_out = self.pods.is_left_out(key);
+        let is_counted = self.pods.is_counted(key);
+        let still_failing = self.pods.get(key);
+        self.members.set(key, failures, |ended| {
+            if is_left_out {
+                FailureEnd::LeftOut
+            } else if is_counted && still_failing.iter().any(|failure| failure.image == ended.image) {
+                FailureEnd::PodGone
+            } else {
+                end_of(ended)
+            }
+        });
     }
 }
