@@ -41,7 +41,9 @@ use crate::support::sync::FairLimit;
 
 /// Pods and owners that are read at once, in all and for one namespace.
 const READS: usize = 12;
-const READS_PER_NAMESPACE: usize = 8;
+const READS_PER_NAMESPACE: usize = 4;
+const WRITES: usize = 12;
+const WRITES_PER_NAMESPACE: usize = 4;
 
 /// What all of the controller's tasks share.
 struct Context {
@@ -54,6 +56,7 @@ struct Context {
     metrics: Arc<Metrics>,
     event_pacer: Pacer,
     reads: FairLimit,
+    writes: FairLimit,
     refusals: Refusals,
     /// How many of the leader's watched scopes have yet to be listed.
     unsynced: AtomicUsize,
@@ -152,6 +155,7 @@ impl Context {
             metrics,
             event_pacer: Pacer::new(),
             reads: FairLimit::new(READS, READS_PER_NAMESPACE),
+            writes: FairLimit::new(WRITES, WRITES_PER_NAMESPACE),
             refusals: Refusals::default(),
             unsynced: AtomicUsize::new(0),
         })

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join3};
+use futures::future::{try_join3};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
-use tokio::sync::Semaphore;
 
 use super::pod::MAX_SECRETS;
 use super::calls::{search, with_deadline};
@@ -26,11 +25,15 @@ use crate::model::evidence::{Evidence, ImageHolders, Node, NodePortService, Owne
 use crate::model::owner::Revision;
 use crate::model::platform::Platform;
 use crate::model::reference::Reference;
-use crate::support::sync::Shared;
+use crate::support::sync::{FairLimit, Shared};
 use crate::text;
 
 /// Of a pod's pull Secrets together. They stay in memory for as long as it fails.
 const MAX_SECRET_BYTES: usize = 128 << 10;
+/// With the wait for the next poll, a repair is still seen within a minute.
+const MAX_POLLED_AGE: Duration = Duration::from_secs(45);
+const POLLS_PER_SECOND: u32 = 5;
+const MAX_SECRETS_IN_USE: usize = 1000;
 /// Each reply may have over a megabyte.
 const CONCURRENT_SECRET_READS: usize = 8;
 const MAX_UNLISTED_SECRETS: usize = 12;
@@ -54,7 +57,8 @@ pub struct Cluster {
     access: Access,
     /// Each with its size.
     secrets: Shared<Name, Result<(PullSecret, usize), Error>>,
-    secret_reads: Semaphore,
+    secret_reads: FairLimit,
+    accounts: Shared<Name, Result<Option<Vec<String>>, Error>>,
     /// By path and UID.
     owners: Shared<(String, String), Result<Option<OwnerObject>, Error>>,
     nodes: Shared<String, Result<Option<Node>, Error>>,
@@ -75,8 +79,9 @@ impl Cluster {
         Cluster {
             client,
             access,
-            secrets: Shared::new(RECENT),
-            secret_reads: Semaphore::new(CONCURRENT_SECRET_READS),
+            secrets: Shared::new(MAX_POLLED_AGE),
+            secret_reads: FairLimit::new(CONCURRENT_SECRET_READS, CONCURRENT_SECRET_READS / 4),
+            accounts: Shared::new(MAX_POLLED_AGE),
             owners: Shared::new(RECENT),
             nodes: Shared::new(RECENT),
             node_images: Shared::new(RECENT),
@@ -129,13 +134,19 @@ impl Cluster {
         names: &[String],
         max_age: Duration,
     ) -> Result<Credentials, Error> {
-        let read = names.iter().take(MAX_SECRETS).map(|name| {
-            let is_usable = move |secret: &Result<_, _>, age| secret.is_ok() && age < max_age;
-            self.secrets.get((namespace.to_owned(), name.clone()), is_usable, self.secret(namespace, name))
-        });
-        let (mut secrets, mut room) = (Vec::new(), MAX_SECRET_BYTES);
-        for read in join_all(read).await {
-            let (mut secret, bytes) = read?;
+        let mut secrets = Vec::new();
+        let mut room = MAX_SECRET_BYTES;
+        let mut bytes_read = 0;
+        for name in names.iter().take(MAX_SECRETS) {
+            // A small Secret may fit after a large one, but the search for it has to end.
+            if bytes_read > 2 * MAX_SECRET_BYTES {
+                secrets.push(PullSecret::new(name, too_large()));
+                continue;
+            }
+            let is_usable = |secret: &Result<_, _>, age| secret.is_ok() && age < max_age;
+            let key = (namespace.to_owned(), name.clone());
+            let (mut secret, bytes) = self.secrets.get(key, is_usable, self.secret(namespace, name)).await?;
+            bytes_read += bytes.min(MAX_SECRET_BYTES);
             match room.checked_sub(bytes) {
                 Some(left) => room = left,
                 None => secret.contents = too_large(),
@@ -158,7 +169,7 @@ impl Cluster {
         if !text::is_object_name(name) {
             return unread(Contents::NotFound);
         }
-        let _place = self.secret_reads.acquire().await;
+        let _place = self.secret_reads.acquire(namespace).await;
         match with_deadline(Api::<core::Secret>::namespaced(self.client.clone(), namespace).get(name)).await {
             Ok(secret) => {
                 let data = |key: &str| Some(&secret.data.as_ref()?.get(key)?.0[..]);
@@ -168,7 +179,7 @@ impl Cluster {
                         let manager = manager::of(&secret.metadata);
                         Ok((PullSecret { manager, ..PullSecret::decode(name, kind, data) }, bytes))
                     }
-                    _ => unread(too_large()),
+                    bytes => Ok((PullSecret::new(name, too_large()), bytes)),
                 }
             }
             Err(kube::Error::Api(status)) if status.code == 403 => {
@@ -177,6 +188,28 @@ impl Cluster {
             Err(error) if is_final(&error) => unread(Contents::NotFound),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// How old a polled Secret or ServiceAccount may be: the more there are, the older, to spare the API server.
+    pub fn max_polled_age(&self, at_least: Duration) -> Duration {
+        let polled = self.secrets.key_count() + self.accounts.key_count();
+        (Duration::from_secs(polled as u64) / POLLS_PER_SECOND).clamp(at_least, MAX_POLLED_AGE)
+    }
+
+    /// Like [`Self::account_secrets`], with one read for all who ask within `max_age`.
+    pub async fn polled_account_secrets(&self, namespace: &str, name: &str, max_age: Duration) -> Option<Vec<String>> {
+        self.shared_account_secrets(namespace, name, max_age).await.ok()?
+    }
+
+    async fn shared_account_secrets(
+        &self,
+        namespace: &str,
+        name: &str,
+        max_age: Duration,
+    ) -> Result<Option<Vec<String>>, Error> {
+        let is_usable = |account: &Result<_, _>, age| account.is_ok() && age < max_age;
+        let read = async { Ok(self.read_account_secrets(namespace, name).await?) };
+        self.accounts.get((namespace.to_owned(), name.to_owned()), is_usable, read).await
     }
 
     /// `None` if the ServiceAccount doesn't exist or can't be read.
@@ -189,7 +222,7 @@ impl Cluster {
         let accounts = Api::<core::ServiceAccount>::namespaced(self.client.clone(), namespace);
         Ok(with_deadline(accounts.get_opt(name)).await?.map(|account| {
             let names = account.image_pull_secrets.into_iter().flatten().map(|secret| secret.name);
-            names.filter(|name| !name.is_empty()).collect()
+            names.filter(|name| !name.is_empty()).take(MAX_SECRETS_IN_USE).collect()
         }))
     }
 
@@ -198,14 +231,19 @@ impl Cluster {
         let in_use = async {
             let mut names = BTreeSet::new();
             let pods = Pod::url_path(&(), Some(namespace));
-            match search(&self.client, pods, |pod: Pod| names.extend(pod.spec.secret_names())).await {
+            let add = |pod: Pod| {
+                if names.len() < MAX_SECRETS_IN_USE {
+                    names.extend(pod.spec.secret_names());
+                }
+            };
+            match search(&self.client, pods, add).await {
                 // Without the right to list pods, the ServiceAccount's Secrets are still worth a look.
                 Err(error) if !is_final(&error) => Err(error.into()),
                 _ => Ok(names),
             }
         };
         let in_use = self.secrets_in_use.get(namespace.to_owned(), |_, age| age < Duration::from_secs(2), in_use);
-        let (account_secrets, in_use) = tokio::join!(self.read_account_secrets(namespace, account), in_use);
+        let (account_secrets, in_use) = tokio::join!(self.shared_account_secrets(namespace, account, Duration::ZERO), in_use);
         let account_secrets = account_secrets.or_else(|error| if is_final(&error) { Ok(None) } else { Err(error) })?;
         let (account_secrets, in_use) = (account_secrets.unwrap_or_default(), in_use?);
         let others = in_use.iter().filter(|name| !account_secrets.contains(name));

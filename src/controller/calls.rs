@@ -22,7 +22,10 @@ pub async fn perform(context: &Context, diagnosis: &ObjectKey, call: Call) -> Re
     let namespace = &diagnosis.namespace;
     match call {
         Call::ReadEvidence(failure) => Reply::Evidence(read_evidence(context, &failure).await.into()),
-        Call::ReadSecrets { failure, with_account } => Box::pin(read_secrets(context, &failure, with_account)).await,
+        Call::ReadSecrets { failure, with_account } => {
+            let _permits = context.reads.acquire(namespace).await;
+            Box::pin(read_secrets(context, &failure, with_account)).await
+        }
         Call::ReadImageUse { workload, image, containers } => {
             let _permits = context.reads.acquire(namespace).await;
             let read = Box::pin(cluster.image_use(namespace, &workload, &image, &containers)).await;
@@ -37,7 +40,10 @@ pub async fn perform(context: &Context, diagnosis: &ObjectKey, call: Call) -> Re
             let _queued = context.metrics.queued("inquiries", 1);
             Reply::Answer(Box::pin(context.investigator.answer(&evidence, &question, freshness)).await.into())
         }
-        Call::Write(write) => Reply::Written(Box::pin(store::write(context, diagnosis, write)).await),
+        Call::Write(write) => {
+            let _permits = context.writes.acquire(namespace).await;
+            Reply::Written(Box::pin(store::write(context, diagnosis, write)).await)
+        }
     }
 }
 
@@ -82,7 +88,10 @@ pub async fn is_image_at_fault(context: &Context, failure: &Failure) -> bool {
 
 async fn read_evidence(context: &Context, failure: &Failure) -> Evidence {
     let _queued = context.metrics.queued("inquiries", 1);
-    let read = || Box::pin(context.cluster.evidence(failure));
+    let read = || async {
+        let _permits = context.reads.acquire(&failure.pod.namespace).await;
+        Box::pin(context.cluster.evidence(failure)).await
+    };
     until_read(context, &failure.pod.key(), "can't gather evidence", read).await
 }
 
@@ -90,16 +99,17 @@ pub async fn read_workload(context: &Context, pod: &PodFacts) -> Option<Workload
     let _queued = context.metrics.queued("owners", 1);
     let read = || async {
         let _permits = context.reads.acquire(&pod.namespace).await;
-        context.cluster.workload(pod).await
+        Box::pin(context.cluster.workload(pod)).await
     };
     until_read(context, &pod.key(), "can't read the pod's owner", read).await
 }
 
 async fn read_secrets(context: &Context, failure: &Failure, with_account: bool) -> Reply {
-    let credentials = context.cluster.credentials_of(failure, POLL).await.ok();
+    let max_age = context.cluster.max_polled_age(POLL);
+    let credentials = context.cluster.credentials_of(failure, max_age).await.ok();
     let mut account = None;
     if with_account {
-        account = context.cluster.account_secrets(&failure.pod.namespace, &failure.pod.service_account).await;
+        account = context.cluster.polled_account_secrets(&failure.pod.namespace, &failure.pod.service_account, max_age).await;
     }
     Reply::Secrets { credentials, account }
 }

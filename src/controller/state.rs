@@ -42,7 +42,7 @@ use self::tracker::Tracker;
 use crate::cluster::pulls::ENDINGS;
 use crate::cluster::status::Ending;
 use crate::cluster::workloads::NextPull;
-use crate::cluster::{Pod, PodEvent};
+use crate::cluster::{ObjectKey, Pod, PodEvent};
 use crate::model::reference::Reference;
 
 /// How long after the pod list the diagnoses wait for events and owners that are slow to come.

@@ -8,29 +8,34 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
+
+const PURGE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Lets equal requests share one piece of work. Unlike a cache, each caller says how old a result it accepts.
 pub struct Shared<K, V> {
-    slots: Mutex<HashMap<K, Slot<V>>>,
+    slots: Arc<Mutex<HashMap<K, Slot<V>>>>,
     keep_for: Duration,
 }
 
 type Slot<V> = Arc<OnceCell<(Instant, V)>>;
 
-impl<K: Eq + Hash, V: Clone> Shared<K, V> {
+impl<K: Eq + Hash + Send + 'static, V: Clone + Send + Sync + 'static> Shared<K, V> {
     pub fn new(keep_for: Duration) -> Self {
-        Shared { slots: Mutex::default(), keep_for }
+        Shared { slots: Arc::default(), keep_for }
+    }
+
+    /// How many keys were asked for lately.
+    pub fn key_count(&self) -> usize {
+        self.slots.lock().len()
     }
 
     /// Joins the work under way, or takes a result that `is_usable` at its age, or else does the work.
     pub async fn get(&self, key: K, is_usable: impl FnOnce(&V, Duration) -> bool, work: impl Future<Output = V>) -> V {
         let slot = {
             let mut slots = self.slots.lock();
-            if slots.len() == slots.capacity() {
-                slots.retain(|_, slot| {
-                    slot.get().map_or(Arc::strong_count(slot) > 1, |(at, _)| at.elapsed() < self.keep_for)
-                });
+            if slots.is_empty() {
+                tokio::spawn(purge(Arc::downgrade(&self.slots), self.keep_for));
             }
             let slot = slots.entry(key).or_default();
             if slot.get().is_some_and(|(at, value)| at.elapsed() >= self.keep_for || !is_usable(value, at.elapsed())) {
@@ -43,6 +48,20 @@ impl<K: Eq + Hash, V: Clone> Shared<K, V> {
             (Instant::now(), value)
         };
         slot.get_or_init(|| timed).await.1.clone()
+    }
+}
+
+/// Drops old results, which may hold passwords, though nobody asks any more. It ends when none is left.
+async fn purge<K: Eq + Hash, V>(slots: Weak<Mutex<HashMap<K, Slot<V>>>>, keep_for: Duration) {
+    loop {
+        sleep(PURGE_INTERVAL).await;
+        let Some(slots) = slots.upgrade() else { return };
+        let mut slots = slots.lock();
+        slots.retain(|_, slot| slot.get().map_or(Arc::strong_count(slot) > 1, |(at, _)| at.elapsed() < keep_for));
+        slots.shrink_to_fit();
+        if slots.is_empty() {
+            return;
+        }
     }
 }
 
@@ -72,7 +91,9 @@ impl PerKeyLimit {
             let mut semaphores = self.semaphores.lock();
             semaphores.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
                 let semaphore = Arc::new(Semaphore::new(self.permits));
-                semaphores.retain(|_, semaphore| semaphore.strong_count() > 0);
+                if semaphores.len() == semaphores.capacity() {
+                    semaphores.retain(|_, semaphore| semaphore.strong_count() > 0);
+                }
                 semaphores.insert(key.to_owned(), Arc::downgrade(&semaphore));
                 semaphore
             })

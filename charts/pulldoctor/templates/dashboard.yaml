@@ -1,11 +1,7 @@
 {{- if .Values.dashboard.enabled }}
 apiVersion: v1
 kind: ConfigMap
-meta  {{- with .Values.dashboard.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
-data:
+metadata:
   name: {{ include "pulldoctor.fullname" . }}-dashboard
   namespace: {{ .Release.Namespace | quote }}
   labels:
@@ -13,6 +9,10 @@ data:
     {{- with .Values.dashboard.labels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+  {{- with .Values.dashboard.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 data:
   pulldoctor.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

@@ -31,8 +31,12 @@ fn a_diagnosis_is_true_throughout_any_history() {
 fn play(seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let early_warning_interval = seed.is_multiple_of(2).then_some(EARLY_WARNING_INTERVAL);
-    let mut simulation =
-        Simulation::new(Settings { has_agents: rng.bool(), early_warning_interval, ..settings(&[]) }, seed);
+    let mut settings = Settings { has_agents: rng.bool(), early_warning_interval, ..settings(&[]) };
+    // Whatever holds for tracked pods must hold for those that a storm leaves only counted.
+    if seed.is_multiple_of(3) {
+        settings.pods_tracked_in_full = 0;
+    }
+    let mut simulation = Simulation::new(settings, seed);
     simulation.change(Change::Flow(pick(rng, &[Flow::Slow, Flow::Stalled])));
     for _ in 0..CHANGES {
         match rng.u8(..4) {

@@ -177,7 +177,7 @@ impl PodModel {
             "metadata": {
                 "name": self.name,
                 "namespace": NAMESPACE,
-                "uid": self.name,
+                "uid": uid_of(&self.name),
                 "labels": {"pod-template-hash": self.template_tag},
                 "ownerReferences": [
                     {"apiVersion": api_version, "kind": kind, "name": owner, "uid": owner, "controller": true},
@@ -211,4 +211,9 @@ impl PodModel {
 
 pub fn in_seconds(at: Timestamp) -> Timestamp {
     crate::cluster::status::time(at).0
+}
+
+/// In the form that the API server gives.
+pub fn uid_of(pod: &str) -> String {
+    format!("00000000-0000-0000-0000-{}", &crate::text::stable_hash(&[pod])[..12])
 }

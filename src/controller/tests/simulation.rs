@@ -327,7 +327,10 @@ impl Simulation {
                 return self.send(delay, Message::Input(Input::Reply(id, Reply::Answer(seen.into()))));
             }
             Call::Write(write) => {
-                self.writes.push(self.now);
+                // The labels are compared, and written only if they differ.
+                if !matches!(write, Write::SetLabels(..)) {
+                    self.writes.push(self.now);
+                }
                 let delay = self.delay(MAX_API_DELAY / 2);
                 return self.send(delay, Message::Write(Some(id), diagnosis, write));
             }

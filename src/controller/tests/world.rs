@@ -230,7 +230,7 @@ impl World {
         self.events_made += 1;
         let event = json!({
             "metadata": {"name": pod, "namespace": NAMESPACE, "resourceVersion": self.events_made.to_string()},
-            "involvedObject": {"name": pod, "uid": pod, "fieldPath": "spec.containers{app}"},
+            "involvedObject": {"name": pod, "uid": super::kubelet::uid_of(pod), "fieldPath": "spec.containers{app}"},
             "source": {"host": node},
             "reason": reason,
             "message": message,

@@ -80,10 +80,10 @@ proptest! {
             prop_assert_eq!(&with_count(pods.get(key), 0), failures);
         }
 
-        pods.on_list_start(&WatchScope::All);
+        pods.on_list_start(&WatchScope::Cluster);
         expected.retain(|_, (pod, _)| listed.contains(pod));
         expected.keys().for_each(|key| pods.mark_listed(key));
-        for gone in pods.on_list_end(&WatchScope::All) {
+        for gone in pods.on_list_end(&WatchScope::Cluster) {
             pods.set(&gone, Vec::new());
         }
         prop_assert_eq!(pod_count(&pods) + pods.left_out_count(), expected.len());
