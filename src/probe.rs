@@ -56,6 +56,11 @@ impl Prober {
         }
     }
 
+    /// For a command: once a registry has left several requests unanswered, that stands for its other images too.
+    pub fn sharing_hangs(self) -> Self {
+        Prober { unreachable: Unreachable::with_hangs(), ..self }
+    }
+
     /// Tries each login at each endpoint until one attempt passes, as kubelet and the runtime do.
     pub async fn replay(&self, plan: &Plan, route: &Route, hosts: &Hosts) -> Vec<Attempt> {
         let roots = route.roots.clone().unwrap_or_else(|| self.roots.clone());

@@ -1,5 +1,6 @@
 //! The agent itself. It listens on nothing: it calls the leader, and replays the pulls that it is given.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ const DIAL_DEADLINE: Duration = Duration::from_secs(5);
 const MAX_DIALS: usize = 8;
 /// The memory, in KiB, that running jobs may use for the node's files. Each takes at least a 64th, so 64 run at most.
 const JOB_MEMORY: u32 = 8 << 10;
+const JOBS_PER_REGISTRY: usize = 8;
 const BYTES_PER_HOST: usize = 160;
 
 #[derive(clap::Args)]
@@ -70,6 +72,8 @@ struct Worker {
     /// Parsing takes far more memory than its result, so one job reads at a time.
     reader: Mutex<()>,
     memory: Semaphore,
+    /// Jobs that queue for a registry that hangs must hold none of the memory that other jobs need.
+    per_registry: sync::PerKeyLimit,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<Infallible> {
@@ -122,18 +126,27 @@ async fn run_connection(
         _ => bail!("it did not welcome us"),
     }
     let mut jobs = JoinSet::new();
+    let mut running = HashMap::new();
     loop {
         let reply = tokio::select! {
             Some(message) = messages.next() => match message.context("the connection ended")? {
                 Message::Request { id, job } => {
                     let worker = worker.clone();
-                    jobs.spawn(async move { Message::Response { id, report: worker.work(job).await } });
+                    running.insert(id, jobs.spawn(async move { (id, worker.work(job).await) }));
                     // At once, so that the controller can tell a slow registry from a stuck agent.
+                    Message::Heartbeat
+                }
+                Message::Cancel { id } => {
+                    running.remove(&id).inspect(|job| job.abort());
                     Message::Heartbeat
                 }
                 _ => Message::Heartbeat,
             },
-            Some(Ok(response)) = jobs.join_next() => response,
+            Some(ended) = jobs.join_next() => {
+                running.retain(|_, job| !job.is_finished());
+                let Ok((id, report)) = ended else { continue };
+                Message::Response { id, report }
+            }
         };
         protocol::send(&mut writer, &reply).await?;
     }
@@ -165,8 +178,9 @@ async fn dial(address: SocketAddr) -> anyhow::Result<TcpStream> {
 impl Worker {
     async fn work(&self, job: Value) -> Result<Value, String> {
         let job: Job = protocol::decode(job)?;
-        let reading = self.reader.lock().await;
         let plan = job.plan();
+        let _turn = self.per_registry.acquire(&plan.image.host).await;
+        let reading = self.reader.lock().await;
         let paths = self.paths.clone();
         let read = move || {
             let mut route = node_config::route(&paths, &job.runtime, &job.plan().image);

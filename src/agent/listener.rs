@@ -29,6 +29,7 @@ use crate::cluster::with_deadline;
 use crate::support::net;
 use crate::text;
 
+const CANCEL_CHECK: Duration = Duration::from_secs(1);
 const NODE_CLAIM: &str = "authentication.kubernetes.io/node-name";
 const KEY_KEY: &str = "ca.key";
 const REFRESH: Duration = Duration::from_secs(60);
@@ -172,6 +173,8 @@ impl Channel {
         let mut last_id = 0;
         let mut ack_due = None;
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+        let mut cancel_check = tokio::time::interval(CANCEL_CHECK);
+        cancel_check.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 request = connection.requests.recv() => {
@@ -190,10 +193,12 @@ impl Channel {
                         let _ = reply.send(report);
                     }
                 }
-                _ = heartbeat.tick() => {
-                    waiting.retain(|_, reply| !reply.is_closed());
-                    protocol::send(&mut writer, &Message::Heartbeat).await?;
+                _ = cancel_check.tick(), if !waiting.is_empty() => {
+                    for (id, _) in waiting.extract_if(|_, reply| reply.is_closed()).collect::<Vec<_>>() {
+                        protocol::send(&mut writer, &Message::Cancel { id }).await?;
+                    }
                 }
+                _ = heartbeat.tick() => protocol::send(&mut writer, &Message::Heartbeat).await?,
             }
         }
     }

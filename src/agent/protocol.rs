@@ -63,6 +63,10 @@ pub enum Message {
         id: u64,
         report: Result<Value, String>,
     },
+    /// Nobody waits for this request's response any more.
+    Cancel {
+        id: u64,
+    },
     /// The agent answers a heartbeat or a request with one. A message of a later release counts as one too.
     #[serde(other)]
     Heartbeat,

@@ -35,7 +35,7 @@ impl Options {
             Arc::make_mut(&mut roots).extend(found.with_context(|| format!("--ca-file {}", input::name(path)))?);
         }
         Ok(Network {
-            prober: Prober::new(Guard { enters_loopback: true, ..Guard::default() }, roots),
+            prober: Prober::new(Guard { enters_loopback: true, ..Guard::default() }, roots).sharing_hangs(),
             proxy: Proxy { source: Some("this machine's environment".to_owned()), ..Proxy::from_env() },
             plain_http: self.plain_http.clone(),
         })

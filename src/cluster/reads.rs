@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{try_join3};
+use futures::future::try_join3;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 
-use super::pod::MAX_SECRETS;
 use super::calls::{search, with_deadline};
 use super::failure::{Failure, PodFacts};
 use super::node_images::NodeImages;
 use super::owner::{self, ImageUse, OwnerObject};
+use super::pod::MAX_SECRETS;
 use super::pod::{Pod, PodEvent};
 use super::{manager, revisions};
 use crate::api::Workload;
@@ -243,7 +243,8 @@ impl Cluster {
             }
         };
         let in_use = self.secrets_in_use.get(namespace.to_owned(), |_, age| age < Duration::from_secs(2), in_use);
-        let (account_secrets, in_use) = tokio::join!(self.shared_account_secrets(namespace, account, Duration::ZERO), in_use);
+        let (account_secrets, in_use) =
+            tokio::join!(self.shared_account_secrets(namespace, account, Duration::ZERO), in_use);
         let account_secrets = account_secrets.or_else(|error| if is_final(&error) { Ok(None) } else { Err(error) })?;
         let (account_secrets, in_use) = (account_secrets.unwrap_or_default(), in_use?);
         let others = in_use.iter().filter(|name| !account_secrets.contains(name));

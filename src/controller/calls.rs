@@ -109,7 +109,8 @@ async fn read_secrets(context: &Context, failure: &Failure, with_account: bool) 
     let credentials = context.cluster.credentials_of(failure, max_age).await.ok();
     let mut account = None;
     if with_account {
-        account = context.cluster.polled_account_secrets(&failure.pod.namespace, &failure.pod.service_account, max_age).await;
+        account =
+            context.cluster.polled_account_secrets(&failure.pod.namespace, &failure.pod.service_account, max_age).await;
     }
     Reply::Secrets { credentials, account }
 }

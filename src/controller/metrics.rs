@@ -106,7 +106,11 @@ impl Metrics {
         } = &mut metrics;
         registry.register("pulldoctor_pulls_in_progress", "Pulls that have begun and not ended", open_pulls.clone());
         registry.register("pulldoctor_pull_duration_seconds", "Time that a runtime took to pull", pulls.clone());
-        registry.register("pulldoctor_left_out_pods", "Failing pods that have no diagnosis, for lack of room", left_out_pods.clone());
+        registry.register(
+            "pulldoctor_left_out_pods",
+            "Failing pods that have no diagnosis, for lack of room",
+            left_out_pods.clone(),
+        );
         registry.register("pulldoctor_leader", "Whether this replica leads", leader.clone());
         registry.register("pulldoctor_queue_depth", "Work that waits or is under way", queues.clone());
         registry.register("pulldoctor_errors", "Failures of the controller's own work", errors.clone());

@@ -11,7 +11,13 @@ use crate::model::replay::{Attempt, FaultKind, Step};
 use crate::node_config::{Endpoint, Proxy};
 use crate::support::sync::PerKeyLimit;
 
+/// After this many requests in a row without an answer, a command takes the whole registry to hang.
+const MAX_UNANSWERED: usize = 3;
+
 pub struct Unreachable {
+    /// For each endpoint. Only commands count them: a proxy cache may hang for some images alone, and the controller
+    /// has time to find out.
+    unanswered: Option<Mutex<HashMap<Key, usize>>>,
     last_failures: Mutex<HashMap<Key, (Instant, Attempt)>>,
     retries: PerKeyLimit,
 }
@@ -30,11 +36,15 @@ impl Key {
 
 impl Default for Unreachable {
     fn default() -> Self {
-        Unreachable { last_failures: Mutex::default(), retries: PerKeyLimit::new(1) }
+        Unreachable { unanswered: None, last_failures: Mutex::default(), retries: PerKeyLimit::new(1) }
     }
 }
 
 impl Unreachable {
+    pub fn with_hangs() -> Self {
+        Unreachable { unanswered: Some(Mutex::default()), ..Unreachable::default() }
+    }
+
     /// Makes the attempt, unless another has just failed to connect. That one is then the error.
     pub async fn attempt(&self, key: Key, attempt: impl Future<Output = Attempt>) -> Result<Attempt, Box<Attempt>> {
         let was_unreachable = self.last_failures.lock().contains_key(&key);
@@ -50,10 +60,20 @@ impl Unreachable {
         let attempt = attempt.await;
         let mut last_failures = self.last_failures.lock();
         last_failures.retain(|known, (at, _)| *known != key && at.elapsed() < limits::ATTEMPT);
-        if could_not_connect(&attempt) {
+        if self.hangs(&key, &attempt) || could_not_connect(&attempt) {
             last_failures.insert(key, (Instant::now(), attempt.clone()));
         }
         Ok(attempt)
+    }
+
+    fn hangs(&self, key: &Key, attempt: &Attempt) -> bool {
+        let Some(unanswered) = &self.unanswered else { return false };
+        let has_timed_out = attempt.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Timeout);
+        let got_no_answer = has_timed_out && attempt.passed.iter().all(|(step, _)| *step <= Step::Tls);
+        let mut unanswered = unanswered.lock();
+        let count = unanswered.entry(key.clone()).or_default();
+        *count = if got_no_answer { *count + 1 } else { 0 };
+        *count >= MAX_UNANSWERED
     }
 }
 

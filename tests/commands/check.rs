@@ -104,3 +104,16 @@ fn five_hundred_images_are_checked_four_at_a_time() {
     Home::new().run(&format!("check --plain-http {registry}{images}")).exits(0).says("500 images: 500 will pull.");
     assert_eq!(counts.each_ref().map(|count| count.load(SeqCst)), [500, 500, LIMIT]);
 }
+
+#[test]
+fn a_registry_that_hangs_is_not_asked_for_every_image() {
+    let requests = Arc::new(AtomicUsize::new(0));
+    let shared = requests.clone();
+    let registry = Registry::observed(move |_| {
+        shared.fetch_add(1, SeqCst);
+        std::future::pending().boxed()
+    });
+    let images: String = (0..40).map(|number| format!(" {registry}/app{number}:1.4.2")).collect();
+    Home::new().run(&format!("check{images}")).exits(3).says("40 can't be judged");
+    assert!(requests.load(SeqCst) <= 8, "{requests:?}");
+}

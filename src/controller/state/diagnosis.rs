@@ -105,7 +105,8 @@ impl Diagnosis {
         let failure = member.failure.clone();
         let counted_before = self.group.pod_count_of(&failure.pod.name);
         // An example that takes another's place brings its count with it.
-        self.uncounted += if counted_before == 0 { 1 } else { failure.pod_count().saturating_sub(counted_before) as u64 };
+        self.uncounted +=
+            if counted_before == 0 { 1 } else { failure.pod_count().saturating_sub(counted_before) as u64 };
         if self.group.insert(member) {
             self.is_evicted = false;
             self.resolution.on_join(&failure, now);

@@ -143,7 +143,9 @@ impl FailingPods {
         for kind in self.kinds.values_mut().filter(|kind| scope.contains(&kind.example)) {
             kind.counted.unlist_all();
         }
-        for (_, pods) in self.left_out.iter_mut().filter(|(namespace, _)| scope.contains(&ObjectKey::first_in(namespace))) {
+        for (_, pods) in
+            self.left_out.iter_mut().filter(|(namespace, _)| scope.contains(&ObjectKey::first_in(namespace)))
+        {
             pods.values_mut().for_each(|is_listed| *is_listed = false);
         }
     }
@@ -153,7 +155,8 @@ impl FailingPods {
             pod.is_listed = true;
         } else if let Some(kind) = self.kind_of_counted.get(&hash(key)).and_then(|id| self.kinds.get_mut(id)) {
             kind.counted.mark_listed(&key.name);
-        } else if let Some(is_listed) = self.left_out.get_mut(&key.namespace).and_then(|pods| pods.get_mut(&hash(key))) {
+        } else if let Some(is_listed) = self.left_out.get_mut(&key.namespace).and_then(|pods| pods.get_mut(&hash(key)))
+        {
             *is_listed = true;
         }
     }
@@ -275,7 +278,8 @@ impl FailingPods {
     fn make_room(&mut self, namespace: &str, size: usize) -> bool {
         while self.shares.total + size > self.limits.max_failures {
             let Some(largest) = self.shares.larger_than(namespace, size) else { return false };
-            let mut pods = self.tracked.range(ObjectKey::first_in(largest)..).take_while(|(key, _)| key.namespace == largest);
+            let mut pods =
+                self.tracked.range(ObjectKey::first_in(largest)..).take_while(|(key, _)| key.namespace == largest);
             let Some((key, _)) = pods.find(|(_, pod)| pod.size > 0) else { return false };
             self.evict(&key.clone());
         }

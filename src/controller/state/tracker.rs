@@ -53,7 +53,8 @@ enum Watched {
 
 impl Tracker {
     pub fn new(settings: &Settings) -> Self {
-        let limits = Limits { pods_tracked_in_full: settings.pods_tracked_in_full, max_failures: settings.max_diagnoses };
+        let limits =
+            Limits { pods_tracked_in_full: settings.pods_tracked_in_full, max_failures: settings.max_diagnoses };
         Tracker {
             pods: FailingPods::new(limits),
             unread: BTreeMap::new(),
