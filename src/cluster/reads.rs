@@ -196,7 +196,7 @@ impl Cluster {
         (Duration::from_secs(polled as u64) / POLLS_PER_SECOND).clamp(at_least, MAX_POLLED_AGE)
     }
 
-    /// Like [`Self::account_secrets`], with one read for all who ask within `max_age`.
+    /// One read serves all who ask within `max_age`. `None` if the ServiceAccount doesn't exist or can't be read.
     pub async fn polled_account_secrets(&self, namespace: &str, name: &str, max_age: Duration) -> Option<Vec<String>> {
         self.shared_account_secrets(namespace, name, max_age).await.ok()?
     }
@@ -210,11 +210,6 @@ impl Cluster {
         let is_usable = |account: &Result<_, _>, age| account.is_ok() && age < max_age;
         let read = async { Ok(self.read_account_secrets(namespace, name).await?) };
         self.accounts.get((namespace.to_owned(), name.to_owned()), is_usable, read).await
-    }
-
-    /// `None` if the ServiceAccount doesn't exist or can't be read.
-    pub async fn account_secrets(&self, namespace: &str, name: &str) -> Option<Vec<String>> {
-        self.read_account_secrets(namespace, name).await.ok()?
     }
 
     /// `None` if the ServiceAccount doesn't exist.
