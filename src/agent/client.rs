@@ -82,7 +82,9 @@ pub async fn run(options: Options) -> anyhow::Result<Infallible> {
     let prober = Prober::new(guard, Arc::default());
     let memory = Semaphore::new(JOB_MEMORY as usize);
     let providers = options.run_credential_providers.then(providers::Runner::new);
-    let worker = Arc::new(Worker { paths: options.paths.clone(), prober, providers, reader: Mutex::default(), memory });
+    let per_registry = sync::PerKeyLimit::new(JOBS_PER_REGISTRY);
+    let paths = options.paths.clone();
+    let worker = Arc::new(Worker { paths, prober, providers, reader: Mutex::default(), memory, per_registry });
     let mut pause = sync::backoff();
     let mut last_problem = String::new();
     loop {
