@@ -1,4 +1,4 @@
-//! Entry points for the fuzz targets in `fuzz/`. Each takes any bytes, and panics only on a bug.
+//! Entry points for the fuzz targets in `.fuzz/`. Each takes any bytes, and panics only on a bug.
 
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderValue};

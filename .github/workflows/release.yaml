@@ -33,12 +33,14 @@ jobs:
   binary:
     needs: version
     strategy:
+      fail-fast: false
       matrix:
+        # Linked dynamically, on the oldest glibc offered: a static one can crash in the host's name-lookup modules.
         include:
-          - {runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, flags: -C target-feature=+crt-static}
-          - {runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, flags: -C target-feature=+crt-static}
-          - {runner: macos-15, target: aarch64-apple-darwin, flags: ""}
-          - {runner: macos-15-intel, target: x86_64-apple-darwin, flags: ""}
+          - {runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu}
+          - {runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu}
+          - {runner: macos-15, target: aarch64-apple-darwin}
+          - {runner: macos-15-intel, target: x86_64-apple-darwin}
     runs-on: ${{ matrix.runner }}
     env:
       TARGET: ${{ matrix.target }}
@@ -46,16 +48,17 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: cargo test --locked
+      # The tests use /proc, and loopback addresses that macOS lacks.
+      - if: runner.os == 'Linux'
+        run: cargo test --locked
       - run: cargo build --release --locked --bin pulldoctor --target "$TARGET"
-        env:
-          RUSTFLAGS: ${{ matrix.flags }}
       - name: Pack it, also under its name as a kubectl plugin
         run: |
           cp "target/$TARGET/release/pulldoctor" .
           ln -s pulldoctor kubectl-pulldoctor
+          ln -s pulldoctor kubectl_complete-pulldoctor
           PATH=$PWD:$PATH kubectl-pulldoctor --help | grep 'kubectl pulldoctor'
-          tar -czf "pulldoctor-$VERSION-$TARGET.tar.gz" pulldoctor kubectl-pulldoctor LICENSE README.md
+          tar -czf "pulldoctor-$VERSION-$TARGET.tar.gz" pulldoctor kubectl{,_complete}-pulldoctor LICENSE README.md
       - uses: actions/upload-artifact@v4
         with:
           name: binary-${{ matrix.target }}
@@ -111,5 +114,7 @@ jobs:
       - name: Create the release
         run: |
           cp crds/pulldiagnoses.yaml dist
+          home=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY
+          .github/krew-manifest dist "$VERSION" "$home" "$home/releases/download/$GITHUB_REF_NAME" >dist/pulldoctor.yaml
           (cd dist && sha256sum -- * >../SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/* SHA256SUMS
