@@ -4,6 +4,8 @@ image:
 probes:
   # Holds the hub's second address, which is what *.denied.test resolves to.
   deniedRanges: [10.210.9.0/24]
+diagnoses:
+  copyLabels: [team]
 # A debug build shares two cores with the whole cluster, and with the chart's small requests would get no turn.
 controller:
   resources:

@@ -30,8 +30,8 @@ wait_until() {
 become_root() {
   ((EUID != 0)) || return 0
   command -v sudo >/dev/null || die "'$1' needs root, and there is no sudo"
-  exec sudo --preserve-env=E2E_STATE,E2E_TOOLS,E2E_RUNTIME,E2E_KEEP,PULLDOCTOR_BINARY,http_proxy,https_proxy,no_proxy \
-    env "PATH=$PATH" "$SELF" "$@"
+  local ours=E2E_STATE,E2E_TOOLS,E2E_KUBERNETES,E2E_RUNTIME,E2E_KEEP,PULLDOCTOR_BINARY
+  exec sudo "--preserve-env=$ours,http_proxy,https_proxy,no_proxy" env "PATH=$PATH" "$SELF" "$@"
 }
 
 # Lays a copy over /etc in this mount namespace, with the cluster's resolver and CA and without the host's

@@ -59,5 +59,6 @@ pub const PASSWORD: &str = "e2e-planted-password";
 pub const HUB: &str = "10.210.0.1";
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/pulldoctor");
+pub const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../recipes");
 /// A chart with one Deployment, `web`, whose image is the value `image`.
 pub const SHOP_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/shop-chart");

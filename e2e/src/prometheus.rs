@@ -1,6 +1,7 @@
 //! A real Prometheus that scrapes the installed controller and evaluates the chart's rules.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -8,44 +9,62 @@ use serde_json::{Value, json};
 use crate::api::{self, items, text};
 use crate::{CHART, Undo, controller, sh, state_path, unused_port, wait_for};
 
-/// Runs until dropped, scraping the controller pods that existed when it started.
+/// Runs until dropped.
 pub struct Prometheus {
     port: u16,
+    folder: PathBuf,
+    values: String,
     _process: Undo,
 }
 
 impl Prometheus {
     /// Renders the rules with these `--set` values, such as `prometheusRule.alerts.actionRequired.delay=5s`.
     pub fn start(values: &[&str]) -> Prometheus {
+        Prometheus::with_chart(CHART, values, None)
+    }
+
+    pub fn with_chart(chart: &str, values: &[&str], alertmanager_port: Option<u16>) -> Prometheus {
         let port = unused_port();
         let folder = state_path(&format!("prometheus-{port}"));
-        let values: String = values.iter().map(|value| format!(" --set '{value}'")).collect();
-        let rules = sh(&format!(
-            "helm template pulldoctor '{CHART}' --set prometheusRule.enabled=true{values} \
-               --show-only templates/prometheus-rule.yaml | sed '1,/^spec:/d'"
-        ));
-        let pods = controller::pods("controller");
-        let targets: Vec<String> = pods.iter().map(|pod| format!("{}:8080", text(&pod["status"]["podIP"]))).collect();
-        let job = json!({"job_name": "pulldoctor", "honor_labels": true, "static_configs": [{"targets": targets}]});
+        let job =
+            json!({"job_name": "pulldoctor", "honor_labels": true, "file_sd_configs": [{"files": ["pods.json"]}]});
+        let alertmanagers = Vec::from_iter(alertmanager_port.map(|port| format!("127.0.0.1:{port}")));
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
             "scrape_configs": [job],
+            "alerting": {"alertmanagers": [{"static_configs": [{"targets": alertmanagers}]}]},
         });
+        let values: String = values.iter().map(|value| format!(" --set '{value}'")).collect();
         fs::create_dir_all(&folder)
-            .and_then(|()| fs::write(folder.join("rules.yaml"), rules))
             .and_then(|()| fs::write(folder.join("prometheus.yaml"), config.to_string()))
             .expect("the cluster's folder is writable");
+        write_rules(&folder, chart, &values);
 
         let listen = format!("--web.listen-address=127.0.0.1:{port}");
-        let flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=data", &listen];
-        let prometheus =
-            Prometheus { port, _process: Undo::spawn(Command::new("prometheus").args(flags).current_dir(folder)) };
-        wait_for("Prometheus to scrape the leader", || match prometheus.try_query("pulldoctor_leader == 1") {
+        let flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=data", "--web.enable-lifecycle", &listen];
+        let process = Undo::spawn(Command::new("prometheus").args(flags).current_dir(&folder));
+        let prometheus = Prometheus { port, folder, values, _process: process };
+        prometheus.scrape_present_pods();
+        prometheus
+    }
+
+    /// Replaces the rules with another chart's, as an upgrade does.
+    pub fn load_rules(&self, chart: &str) {
+        write_rules(&self.folder, chart, &self.values);
+        let reply = api::http(|client| client.post(format!("http://127.0.0.1:{}/-/reload", self.port)));
+        assert!(reply.expect("Prometheus answers").status().is_success(), "Prometheus refuses the rules");
+    }
+
+    pub fn scrape_present_pods(&self) {
+        let pods = controller::pods("controller");
+        let targets: Vec<String> = pods.iter().map(|pod| format!("{}:8080", text(&pod["status"]["podIP"]))).collect();
+        fs::write(self.folder.join("pods.json"), json!([{"targets": targets}]).to_string()).expect("it is writable");
+        let leader = format!("pulldoctor_leader{{instance=~'{}'}} == 1", targets.join("|"));
+        wait_for("Prometheus to scrape the leader", || match self.try_query(&leader) {
             Ok(series) if !series.is_empty() => Ok(()),
             other => Err(format!("{other:?}")),
         });
-        prometheus
     }
 
     /// The result of an instant query: `{"metric": LABELS, "value": [TIME, "VALUE"]}` for each series.
@@ -73,4 +92,12 @@ impl Prometheus {
         let reply: Value = serde_json::from_str(reply.body()).expect("Prometheus answers in JSON");
         Ok(items(&reply["data"]["result"]).to_vec())
     }
+}
+
+fn write_rules(folder: &Path, chart: &str, values: &str) {
+    let rules = sh(&format!(
+        "helm template pulldoctor '{chart}' --set prometheusRule.enabled=true{values} \
+           --show-only templates/prometheus-rule.yaml | sed '1,/^spec:/d'"
+    ));
+    fs::write(folder.join("rules.yaml"), rules).expect("the cluster's folder is writable");
 }

@@ -16,6 +16,7 @@ mod mirrors;
 mod monitoring;
 mod nodes;
 mod pipelines;
+mod recipes;
 mod references;
 mod registries;
 mod rollbacks;
