@@ -1,6 +1,7 @@
 //! The cluster's processes, seen from its hub.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use crate::{sh, state_path, wait_for};
 
@@ -51,6 +52,19 @@ impl Process {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.0)).expect("the process lives");
         stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().expect("ticks are a number")).sum::<f64>()
             / 100.0
+    }
+
+    /// How often this text stands in the process's writable memory.
+    pub fn count_in_memory(&self, text: &str) -> usize {
+        let memory = fs::File::open(format!("/proc/{}/mem", self.0)).expect("root may read it");
+        let count_in = |mapping: &str| {
+            let (start, end) = mapping.split_once(" rw")?.0.split_once('-')?;
+            let start = u64::from_str_radix(start, 16).ok()?;
+            let mut bytes = vec![0; usize::try_from(u64::from_str_radix(end, 16).ok()? - start).ok()?];
+            memory.read_exact_at(&mut bytes, start).ok()?;
+            Some(String::from_utf8_lossy(&bytes).matches(text).count())
+        };
+        self.read("maps").lines().filter_map(count_in).sum()
     }
 
     pub fn signal(&self, signal: &str) {

@@ -29,8 +29,8 @@ pub fn run() {
         report(
             &format!("confirmed diagnosis {label}"),
             format!("{times}, {ratio:.1} times the floor"),
-            "3 times",
-            ratio <= 3.0,
+            "1.5 times",
+            ratio <= 1.5,
         );
         medians.push(times.median());
     }

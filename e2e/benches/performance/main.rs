@@ -1,14 +1,19 @@
 //! The measurements of `docs/performance.md`. Each takes a fresh cluster, so `make bench` runs them one by one.
 
 mod agents;
+mod all_pods;
+mod distinct;
 mod early_warning;
 mod latency;
+mod logins;
 mod memory;
 mod outage;
 mod process;
 mod pulls;
 mod stage;
+mod stored_pod;
 mod storm;
+mod tenants;
 mod timer;
 
 fn main() {
@@ -20,6 +25,10 @@ fn main() {
         Some("memory") => memory::run(),
         Some("outage") => outage::run(),
         Some("early-warning") => early_warning::run(),
+        Some("all-pods") => all_pods::run(),
+        Some("distinct") => distinct::run(),
+        Some("tenants") => tenants::run(),
+        Some("logins") => logins::run(),
         _ => panic!("name one of the parts that the Makefile lists, or use `make bench`"),
     }
 }

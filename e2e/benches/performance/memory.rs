@@ -1,28 +1,24 @@
 //! The cost of healthy pods, up to Kubernetes' limit.
-//!
-//! The API server takes a quarter of an hour to create that many. So one pod goes through it, and the others are
-//! copies of what it stored, put straight into etcd.
 
 use std::ops::Range;
 use std::time::Instant;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use e2e::api::{self, text};
+use e2e::api;
 use e2e::*;
 
 use crate::process::restart_controller;
 use crate::report;
-use crate::stage::{self, NAMESPACE, Stage};
+use crate::stage::{NAMESPACE, Stage};
+use crate::stored_pod::StoredPod;
 
 const NAME: &str = "healthy-000000";
 const NODE: &str = "simulated-0000";
 const PODS_PER_NODE: usize = 30;
-const PER_TRANSACTION: usize = 100;
 
 pub fn run() {
     Stage::set();
-    let model = Model::create();
-    model.copy(1..15_000);
+    let model = healthy_pod();
+    copy(&model, 1..15_000);
     cluster(&["restart", "scheduler"]);
     let (small, _) = measure(15_000);
     let scheduler = Process::find("kube-scheduler").expect("the scheduler runs").peak_mib();
@@ -34,7 +30,7 @@ pub fn run() {
     );
 
     cluster(&["stop", "scheduler"]);
-    model.copy(15_000..150_000);
+    copy(&model, 15_000..150_000);
     let (large, slowness) = measure(150_000);
     report(
         "peak with 150,000 pods",
@@ -65,89 +61,53 @@ fn measure(pods: usize) -> (f64, f64) {
     (controller.peak_mib(), start_up / download)
 }
 
-/// A running pod of ordinary size, as etcd holds it.
-struct Model {
-    stored: Vec<u8>,
-    uid: String,
+/// A running pod of ordinary size.
+fn healthy_pod() -> StoredPod {
+    let image = format!("{OPEN}/team/app:1.4.2");
+    let time = "2026-01-01T00:00:00Z";
+    let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
+    let container = json!({
+        "name": "app",
+        "image": image,
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "env": (0..5)
+            .map(|n| json!({"name": format!("SETTING_{n}"), "value": "an ordinary value"}))
+            .collect::<Vec<_>>(),
+        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
+        "readinessProbe": probe,
+    });
+    let owner = json!({
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "name": "healthy-5d9c",
+        "uid": "1",
+        "controller": true,
+    });
+    let metadata = json!({
+        "name": NAME,
+        "labels": {"app": "healthy", "pod-template-hash": "5d9c"},
+        "ownerReferences": [owner],
+    });
+    api::create(
+        &format!("{NAMESPACE}/pods"),
+        &json!({"metadata": metadata, "spec": {"nodeName": NODE, "containers": [container]}}),
+    );
+    let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+    let status = json!({
+        "phase": "Running",
+        "podIP": "192.0.2.1",
+        "conditions": conditions.map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time})),
+        "containerStatuses": [{
+            "name": "app", "image": image, "imageID": format!("{image}@sha256:{}", "a".repeat(64)),
+            "ready": true, "restartCount": 0,
+            "containerID": format!("containerd://{}", "b".repeat(64)), "state": {"running": {"startedAt": time}},
+        }],
+    });
+    api::patch(&format!("{NAMESPACE}/pods/{NAME}/status"), &json!({"status": status}));
+    StoredPod::read("bench", NAME)
 }
 
-impl Model {
-    fn create() -> Model {
-        let image = format!("{OPEN}/team/app:1.4.2");
-        let time = "2026-01-01T00:00:00Z";
-        let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
-        let container = json!({
-            "name": "app",
-            "image": image,
-            "ports": [{"name": "http", "containerPort": 8080}],
-            "env": (0..5)
-                .map(|n| json!({"name": format!("SETTING_{n}"), "value": "an ordinary value"}))
-                .collect::<Vec<_>>(),
-            "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
-            "readinessProbe": probe,
-        });
-        let owner = json!({
-            "apiVersion": "apps/v1",
-            "kind": "ReplicaSet",
-            "name": "healthy-5d9c",
-            "uid": "1",
-            "controller": true,
-        });
-        let metadata = json!({
-            "name": NAME,
-            "labels": {"app": "healthy", "pod-template-hash": "5d9c"},
-            "ownerReferences": [owner],
-        });
-        let pod = api::create(
-            &format!("{NAMESPACE}/pods"),
-            &json!({"metadata": metadata, "spec": {"nodeName": NODE, "containers": [container]}}),
-        );
-        let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
-        let status = json!({
-            "phase": "Running",
-            "podIP": "192.0.2.1",
-            "conditions": conditions.map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time})),
-            "containerStatuses": [{
-                "name": "app", "image": image, "imageID": format!("{image}@sha256:{}", "a".repeat(64)),
-                "ready": true, "restartCount": 0,
-                "containerID": format!("containerd://{}", "b".repeat(64)), "state": {"running": {"startedAt": time}},
-            }],
-        });
-        api::patch(&format!("{NAMESPACE}/pods/{NAME}/status"), &json!({"status": status}));
-        let stored = etcd("range", &json!({"key": key(NAME)}));
-        let stored = BASE64_STANDARD.decode(text(&stored["kvs"][0]["value"])).expect("etcd gives base64");
-        Model { stored, uid: text(&pod["metadata"]["uid"]).to_owned() }
-    }
-
-    fn copy(&self, numbers: Range<usize>) {
-        // Every replacement has the length of what it replaces, which keeps the protobuf valid.
-        let put = |n: usize| {
-            let name = format!("healthy-{n:06}");
-            let mut pod = self.stored.clone();
-            let changes = [
-                (NAME, name.clone()),
-                (NODE, format!("simulated-{:04}", n / PODS_PER_NODE)),
-                (&self.uid, format!("{n:08}{}", &self.uid[8..])),
-            ];
-            for (old, new) in changes {
-                let at = pod.windows(old.len()).position(|bytes| bytes == old.as_bytes()).expect("the pod holds it");
-                pod[at..at + new.len()].copy_from_slice(new.as_bytes());
-            }
-            json!({"request_put": {"key": key(&name), "value": BASE64_STANDARD.encode(pod)}})
-        };
-        let numbers: Vec<usize> = numbers.collect();
-        let batches: Vec<&[usize]> = numbers.chunks(PER_TRANSACTION).collect();
-        stage::in_parallel(batches.len(), |n| {
-            drop(etcd("txn", &json!({"success": batches[n].iter().copied().map(put).collect::<Vec<_>>()})))
-        });
-    }
-}
-
-fn key(name: &str) -> String {
-    BASE64_STANDARD.encode(format!("/registry/pods/bench/{name}"))
-}
-
-fn etcd(call: &str, body: &Value) -> Value {
-    let reply = api::http(|client| client.post(format!("http://127.0.0.1:2379/v3/kv/{call}")).body(body.to_string()));
-    serde_json::from_str(reply.expect("etcd answers").body()).expect("etcd gives JSON")
+fn copy(model: &StoredPod, numbers: Range<usize>) {
+    let node = |n: usize| format!("simulated-{:04}", n / PODS_PER_NODE);
+    model.copy(numbers, |n| vec![(NAME.to_owned(), format!("healthy-{n:06}")), (NODE.to_owned(), node(n))]);
 }

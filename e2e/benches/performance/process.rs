@@ -1,7 +1,9 @@
-//! Restarting the controller.
+//! Restarting the controller, and seeing that nothing else did.
 
 use e2e::api::text;
 use e2e::*;
+
+use crate::report;
 
 /// Kills the controller, and gives its successor once that has listed the pods, with the seconds that took it.
 pub fn restart_controller() -> (Process, f64) {
@@ -22,4 +24,13 @@ pub fn restart_controller() -> (Process, f64) {
             .ok_or(log)
     });
     (Process::controller(), seconds)
+}
+
+/// Reports the controller's peak memory, and whether it has restarted or lost its Lease since `restarts` were counted.
+pub fn report_survival(load: &str, restarts: u64, max_mib: f64) {
+    let peak = Process::controller().peak_mib();
+    report(&format!("peak memory {load}"), format!("{peak:.1} MiB"), &format!("{max_mib} MiB"), peak < max_mib);
+    // A leader that loses its Lease exits.
+    let restarts = controller::restarts() - restarts;
+    report(&format!("restarts or lost Leases {load}"), restarts.to_string(), "none", restarts == 0);
 }

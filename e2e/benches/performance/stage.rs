@@ -2,6 +2,7 @@
 
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use e2e::api::{self, text};
@@ -11,6 +12,7 @@ pub const NAMESPACE: &str = "/api/v1/namespaces/bench";
 pub const DIAGNOSES: &str = "/apis/pulldoctor.dev/v1alpha1/namespaces/bench/pulldiagnoses";
 const WRITERS: usize = 8;
 
+#[derive(Clone)]
 pub struct Stage {
     /// What the real kubelet said of `image`.
     error: String,
@@ -45,7 +47,11 @@ impl Stage {
     }
 
     pub fn fail(&self, pod: &str, image: &str) {
-        fail_with("bench", pod, image, &self.error.replace(&self.image, image));
+        self.fail_in("bench", pod, image);
+    }
+
+    pub fn fail_in(&self, namespace: &str, pod: &str, image: &str) {
+        fail_with(namespace, pod, image, &self.error.replace(&self.image, image));
     }
 }
 
@@ -100,32 +106,76 @@ pub fn workload(name: &str, image: &str, nodes: &[String]) {
 }
 
 pub fn workload_in(namespace: &str, name: &str, image: &str, nodes: &[String]) {
-    let labels = json!({"app": name, "pod-template-hash": "1"});
-    let pod = |node: &str| json!({"nodeName": node, "containers": [{"name": "app", "image": image}]});
-    let spec =
-        json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod("")}});
-    let owned = |name: &str, owner: &Value| {
-        let reference = json!({
-            "apiVersion": "apps/v1",
-            "kind": owner["kind"],
-            "name": owner["metadata"]["name"],
-            "uid": owner["metadata"]["uid"],
-            "controller": true,
-        });
-        json!({"name": name, "labels": labels, "ownerReferences": [reference]})
-    };
-    let apps = format!("/apis/apps/v1/namespaces/{namespace}");
-    let deployment = api::create(&format!("{apps}/deployments"), &json!({"metadata": {"name": name}, "spec": spec}));
-    let replica_set = api::create(
-        &format!("{apps}/replicasets"),
-        &json!({"metadata": owned(&format!("{name}-1"), &deployment), "spec": spec}),
-    );
+    let deployment = Deployment::create(namespace, name, &json!({"containers": [{"name": "app", "image": image}]}));
     for (index, node) in nodes.iter().enumerate() {
-        api::create(
-            &format!("/api/v1/namespaces/{namespace}/pods"),
-            &json!({"metadata": owned(&format!("{name}-{index}"), &replica_set), "spec": pod(node)}),
-        );
+        deployment.add_pod(&format!("{name}-{index}"), node);
     }
+}
+
+/// With one ReplicaSet, `NAME-rs`.
+pub struct Deployment {
+    replica_set: Value,
+}
+
+impl Deployment {
+    pub fn create(namespace: &str, name: &str, pod_spec: &Value) -> Deployment {
+        let labels = json!({"app": name, "pod-template-hash": "rs"});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod_spec}});
+        let apps = format!("/apis/apps/v1/namespaces/{namespace}");
+        let deployment =
+            api::create(&format!("{apps}/deployments"), &json!({"metadata": {"name": name}, "spec": spec}));
+        let metadata = owned_by(&deployment, &format!("{name}-rs"));
+        Deployment {
+            replica_set: api::create(&format!("{apps}/replicasets"), &json!({"metadata": metadata, "spec": spec})),
+        }
+    }
+
+    pub fn add_pod(&self, name: &str, node: &str) {
+        let mut spec = self.replica_set["spec"]["template"]["spec"].clone();
+        spec["nodeName"] = json!(node);
+        let pods = format!("/api/v1/namespaces/{}/pods", text(&self.replica_set["metadata"]["namespace"]));
+        api::create(&pods, &json!({"metadata": owned_by(&self.replica_set, name), "spec": spec}));
+    }
+}
+
+fn owned_by(owner: &Value, name: &str) -> Value {
+    let reference = json!({
+        "apiVersion": "apps/v1",
+        "kind": owner["kind"],
+        "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"],
+        "controller": true,
+    });
+    json!({"name": name, "labels": owner["spec"]["selector"]["matchLabels"], "ownerReferences": [reference]})
+}
+
+/// Creates or replaces it.
+pub fn pull_secret(namespace: &str, name: &str, config: &Value) {
+    let secret = json!({
+        "metadata": {"name": name},
+        "type": "kubernetes.io/dockerconfigjson",
+        "stringData": {".dockerconfigjson": config.to_string()},
+    });
+    let path = format!("/api/v1/namespaces/{namespace}/secrets");
+    if api::call("POST", &path, Some(&secret)).is_err() {
+        api::patch(&format!("{path}/{name}"), &secret);
+    }
+}
+
+pub fn all_diagnoses() -> Vec<Value> {
+    api::list("/apis/pulldoctor.dev/v1alpha1/pulldiagnoses")
+}
+
+/// Polls seldom, so as not to add to the load, and gives the seconds that it took. `None` after ten minutes.
+pub fn time_until(mut holds: impl FnMut() -> bool) -> Option<f64> {
+    let start = Instant::now();
+    while !holds() {
+        if start.elapsed() > Duration::from_secs(600) {
+            return None;
+        }
+        thread::sleep(Duration::from_secs(5));
+    }
+    Some(start.elapsed().as_secs_f64())
 }
 
 /// Calls `work` with each number below `count`, several at once.

@@ -44,8 +44,8 @@ pub fn run() {
         });
         let seconds = start.elapsed().as_secs_f64();
         let events = events();
-        let figure = format!("after {seconds:.1} s, with {events} of 5,000 events written");
-        report("all 100 diagnoses", figure, "before the event backlog", events < WORKLOADS * REPLICAS / 2);
+        let figure = format!("after {seconds:.1} s, with {events} events written");
+        report("all 100 diagnoses", figure, "before 500 events", events < 500);
     });
     println!("       all pods failing after {:.0} s", start.elapsed().as_secs_f64());
     wait_until("every count", || diagnoses().all(|status| status["affected"]["podCount"] == REPLICAS));
