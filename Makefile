@@ -3,6 +3,9 @@
 CLUSTER := e2e/cluster
 TOOL := $(CLUSTER) tool
 CHART := charts/pulldoctor
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# The commit of the last release.
+RELEASED := 263d216
 
 IMAGE ?= pulldoctor:dev
 # docker, podman or buildah.
@@ -12,7 +15,7 @@ TEST ?=
 # How many tests run at once. Each starts up to ten pods, and more would starve two cores.
 JOBS ?= 8
 # The parts of the benchmark to run.
-BENCH ?= latency agents memory storm pulls outage early-warning
+BENCH ?= latency agents memory storm all-pods distinct tenants logins pulls outage early-warning
 
 # Builds as the caller, and runs as root inside the cluster.
 INSIDE := --config 'target."cfg(all())".runner=["$(CURDIR)/$(CLUSTER)", "run"]'
@@ -20,7 +23,7 @@ TEST_INSIDE := cargo test --locked $(INSIDE)
 # --workspace keeps the dependencies' features, and so their builds, the same for both crates.
 E2E := $(TEST_INSIDE) --workspace
 
-.PHONY: build tools demo test test-unit test-chart test-runtimes up deploy e2e down bench fuzz lint crds image
+.PHONY: build tools demo test test-unit test-chart test-runtimes test-upgrade up deploy e2e down bench fuzz lint crds image
 .NOTPARALLEL:
 
 build:
@@ -47,6 +50,18 @@ test-chart: tools
 test-runtimes: up
 	$(TEST_INSIDE) --lib -- --ignored node_config::comparison
 
+# From the last release, which it builds from the history, and back.
+test-upgrade: export E2E_STATE := $(or $(E2E_STATE),/var/tmp/pulldoctor-e2e)-upgrade
+test-upgrade: tools $(TARGET)/released/pulldoctor build
+	trap '$(CLUSTER) down' EXIT; trap 'exit 130' INT TERM; $(CLUSTER) up && $(E2E) --test upgrade
+
+# In the same target folder, which has most dependencies already.
+$(TARGET)/released/pulldoctor:
+	mkdir -p $(@D)/source
+	git archive $(RELEASED) | tar -x -C $(@D)/source
+	cargo build --locked --bin pulldoctor --manifest-path $(@D)/source/Cargo.toml --target-dir $(TARGET)
+	mv $(TARGET)/debug/pulldoctor $@
+
 up:
 	$(CLUSTER) is-up || $(CLUSTER) up
 
@@ -63,23 +78,25 @@ down:
 
 # Each part takes a fresh cluster. The binary is linked as in the Dockerfile.
 bench: export E2E_STATE := $(or $(E2E_STATE),/var/tmp/pulldoctor-e2e)-bench
-bench: export PULLDOCTOR_BINARY := $(or $(CARGO_TARGET_DIR),target)/release/pulldoctor
+bench: export PULLDOCTOR_BINARY := $(TARGET)/release/pulldoctor
 bench: tools
 	cargo rustc --locked --release --bin pulldoctor -- -C target-feature=+crt-static
 	trap '$(CLUSTER) down' EXIT; trap 'exit 130' INT TERM; for part in $(BENCH); do \
 	  $(CLUSTER) up && $(CLUSTER) deploy --set controller.replicas=1,diagnoses.maxPerNamespace=1000 >/dev/null && \
 	  cargo bench --locked $(INSIDE) --workspace --bench performance -- $$part || exit; done
 
-# Needs cargo-fuzz. An input that fails is saved in fuzz/artifacts.
+# Needs cargo-fuzz. An input that fails is saved in .fuzz/artifacts.
 fuzz:
-	for target in $$(cargo fuzz list); do cargo fuzz run --sanitizer none $$target -- -max_total_time=180 || exit; done
+	for target in $$(cargo fuzz list --fuzz-dir .fuzz); do \
+	  cargo fuzz run --fuzz-dir .fuzz --sanitizer none $$target -- -max_total_time=180 || exit; done
 
 lint: tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	RUSTFLAGS='--cfg fuzzing' cargo clippy --manifest-path fuzz/Cargo.toml -- -D warnings
-	$(TOOL) shellcheck --external-sources --check-sourced $(CLUSTER) e2e/demo .ci/run $(CHART)/tests/run
+	cargo fmt --manifest-path .fuzz/Cargo.toml --check
+	RUSTFLAGS='--cfg fuzzing' cargo clippy --manifest-path .fuzz/Cargo.toml -- -D warnings
+	$(TOOL) shellcheck --external-sources --check-sourced $(CLUSTER) e2e/demo .ci/run $(CHART)/tests/run recipes/helm-upgrade \
+	  .github/krew-manifest
 	$(TOOL) helm lint --strict $(CHART)
 	$(TOOL) helm lint --strict $(CHART) --values $(CHART)/tests/everything.yaml
 	$(TOOL) actionlint .github/workflows/*.yaml
