@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use kube::Client;
 use serde::Deserialize;
@@ -56,6 +57,11 @@ impl NodeImages {
             self.holders.entry(hash(&image)).or_default().push(place);
             self.entries += 1;
         }
+    }
+
+    /// A small cluster's list is cheap, and so is read again sooner.
+    pub fn max_age(&self) -> Duration {
+        Duration::from_secs(1) + Duration::from_millis(100) * self.nodes.len() as u32
     }
 
     pub fn holders(&self, image: &Reference, failing_node: &str) -> ImageHolders {

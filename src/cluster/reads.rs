@@ -368,7 +368,8 @@ impl Cluster {
                 index => Ok(Arc::new(index.unwrap_or_default())),
             }
         };
-        Ok(self.node_images.get((), |index, _| index.is_ok(), read).await?.holders(image, failing_node))
+        let is_usable = |index: &Result<Arc<NodeImages>, Error>, age| index.as_ref().is_ok_and(|it| age < it.max_age());
+        Ok(self.node_images.get((), is_usable, read).await?.holders(image, failing_node))
     }
 
     /// Whether the node's kubelet is alive. One whose Node may not be read is taken to be.

@@ -61,11 +61,13 @@ fn a_storm_costs_few_requests_and_writes_and_then_none() {
 
     println!("writes: {:?}", settled.0);
     assert!(settled.0.len() == WORKLOADS && settled.0.values().all(|writes| *writes <= 20));
+    // A busy kubelet may try once without the Secret. That is a second error, with replays of its own.
+    let errors = if namespace.events("FailedToRetrieveImagePullSecret").is_empty() { 1 } else { 2 };
     for front in &fronts {
         let mut by_position = BTreeMap::<IpAddr, usize>::new();
         probes(front).iter().for_each(|request| *by_position.entry(request.from).or_default() += 1);
         println!("requests: {by_position:?}");
-        assert!((1..=3).contains(&by_position.len()) && by_position.values().all(|requests| *requests <= 10));
+        assert!((1..=3).contains(&by_position.len()) && by_position.values().all(|requests| *requests <= 10 * errors));
     }
 }
 

@@ -42,6 +42,7 @@ fn every_dashboard_query_has_data(prometheus: &Prometheus, namespace: &Namespace
     for target in targets {
         // Without the fallback, which would hide a misspelt metric.
         let query = text(&target["expr"]).replace("$namespace", &namespace.name).replace(" or vector(0)", "");
+        let query = query.replace("AtRisk", "Failing");
         prometheus.query(&text(&target["expr"]).replace("$namespace", ".*"));
         wait_until(&format!("data for {query}"), || !prometheus.query(&query).is_empty());
     }

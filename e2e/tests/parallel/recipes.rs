@@ -22,9 +22,12 @@ fn an_alert_reaches_the_slack_channel_of_the_workloads_team() {
     let config = recipe("alertmanager.yaml").replace("/etc/alertmanager/secrets/slack", folder.to_str().unwrap());
     fs::write(folder.join("config.yaml"), config).unwrap();
     let port = unused_port();
-    let listen = format!("--web.listen-address=127.0.0.1:{port}");
-    let flags = ["--config.file=config.yaml", "--storage.path=data", "--cluster.listen-address=", &listen];
-    let _alertmanager = Undo::spawn(Command::new("prometheus-alertmanager").args(flags).current_dir(folder));
+    // Debian's build reads its default templates from /usr/share, and the package is only unpacked.
+    let start = format!(
+        "mount --bind \"$E2E_TOOLS/debian/usr/share\" /usr/share && exec prometheus-alertmanager \
+           --config.file=config.yaml --storage.path=data --cluster.listen-address= --web.listen-address=127.0.0.1:{port}"
+    );
+    let _alertmanager = Undo::spawn(Command::new("unshare").args(["--mount", "sh", "-c", &start]).current_dir(folder));
     let values = ["prometheusRule.alerts.actionRequired.delay=3s", "diagnoses.copyLabels={team}"];
     let _prometheus = Prometheus::with_chart(CHART, &values, Some(port));
 

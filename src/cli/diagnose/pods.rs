@@ -116,6 +116,7 @@ async fn diagnose(
     .await?;
     let mut status = compose::status(verdicts.iter().zip(&classes), None, Timestamp::now()).unwrap_or_default();
     status.affected = Some(group::affected(group.failures()));
+    status.name_workload(&group.spec);
     if is_stopped {
         status.notes.push("The controller is not running, so its PullDiagnosis was not used.".to_owned());
     }
