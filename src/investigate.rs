@@ -118,7 +118,7 @@ impl Investigator {
                 return verdict;
             }
             let asked = questions.iter().map(|question| self.answer(evidence, question, freshness));
-            let answers = join_all(asked).await.into_iter().map(|observation| observation.answer);
+            let answers = join_all(asked).await.into_iter().map(|observation| Arc::unwrap_or_clone(observation.answer));
             evidence.answers.extend(questions.into_iter().zip(answers));
         }
     }
@@ -198,7 +198,7 @@ impl Investigator {
             return self.replays.get(key, |shared, _| freshness.accepts(shared), Box::pin(work)).await;
         }
         let is_usable = |shared: &Observation, age| {
-            let is_final = plan.image.digest.is_some() && matches!(&shared.answer, Answer::Replay(it) if it.passes());
+            let is_final = plan.image.digest.is_some() && matches!(&*shared.answer, Answer::Replay(it) if it.passes());
             is_final || (age < MAX_INSPECTION_AGE && freshness.accepts(shared))
         };
         self.inspections.get(key, is_usable, Box::pin(work)).await
@@ -237,7 +237,8 @@ impl Investigator {
 async fn timed(work: impl Future<Output = Option<Answer>>) -> Observation {
     let began = Timestamp::now();
     let answer = work.await.unwrap_or(Answer::Unanswered);
-    Observation { answer, began, ended: Timestamp::now() }
+    // A copy has no spare capacity, and this one is kept.
+    Observation { answer: Arc::new(answer.clone()), began, ended: Timestamp::now() }
 }
 
 fn log_unread(error: &kube::Error) {

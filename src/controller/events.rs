@@ -115,6 +115,7 @@ impl EventWriter {
         {
             wanted.insert(1, WantedEvent { involved_object: InvolvedObject::Workload, ..first });
         }
+        wanted.shrink_to_fit();
         self.wanted.send_replace(wanted);
     }
 }
@@ -148,7 +149,7 @@ async fn write_all(context: Arc<Context>, namespace: String, mut all: watch::Rec
         context.event_pacer.wait_for_turn(&namespace).await;
         let Some(wanted) = all.borrow().iter().find(is_due).cloned() else { continue };
         let pod = &wanted.failure.pod;
-        let object = match involved_object(&context, &wanted).await {
+        let object = match Box::pin(involved_object(&context, &wanted)).await {
             Ok(object) => object,
             Err(error) => {
                 warn!(

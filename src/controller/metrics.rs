@@ -64,10 +64,26 @@ struct Namespace {
 
 #[derive(Default)]
 struct Series {
-    info: Labels,
-    conditions: Vec<Labels>,
+    info: PackedLabels,
+    /// Each condition's type, with its status as the value.
+    conditions: PackedLabels,
     failing_pods: u64,
     pod_failures: u64,
+}
+
+/// `name=value,name=value`, which takes a tenth of the memory of [`Labels`].
+#[derive(Default)]
+struct PackedLabels(Box<str>);
+
+impl PackedLabels {
+    fn new<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let pairs: Vec<String> = pairs.map(|(name, value)| format!("{}={}", plain(name), plain(value))).collect();
+        PackedLabels(pairs.join(",").into())
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split(',').filter_map(|pair| pair.split_once('='))
+    }
 }
 
 impl Metrics {
@@ -234,18 +250,15 @@ impl DiagnosisMetrics {
             *namespace.failures_by_cause.entry(status.cause.clone()).or_default() += new_failures;
         }
         let series = namespace.diagnoses.entry(self.name.clone()).or_default();
-        series.info = labels(info);
-        if let (None, Some(job)) = (&spec.workload, affected.jobs.first()) {
-            series.info.extend(labels([("job_name", job)]));
-        }
+        let job = match (&spec.workload, affected.jobs.first()) {
+            (None, Some(job)) => Some(("job_name", job.as_str())),
+            _ => None,
+        };
         // Two keys may give one name, which would make the whole scrape invalid.
-        let copied: BTreeMap<_, _> = copied.iter().map(|(key, value)| (label_name(key), plain(value))).collect();
-        series.info.extend(copied.into_iter().map(|(name, value)| (name.into(), value)));
-        series.conditions = status
-            .conditions
-            .iter()
-            .map(|found| labels([("condition", &*found.type_), ("status", &found.status)]))
-            .collect();
+        let copied: BTreeMap<_, _> = copied.iter().map(|(key, value)| (label_name(key), value)).collect();
+        let copied = copied.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        series.info = PackedLabels::new(info.into_iter().chain(job).chain(copied));
+        series.conditions = PackedLabels::new(status.conditions.iter().map(|found| (&*found.type_, &*found.status)));
         series.failing_pods = if status.is_waiting() { 0 } else { affected.pod_count.unsigned_abs().into() };
         series.pod_failures += new_failures;
     }
@@ -304,10 +317,15 @@ impl Collector for DiagnosisCollector {
             });
             named.map(|(namespace, name, series)| (labels([("namespace", namespace), ("name", name)]), series))
         };
-        let with = |identity: &Labels, more: &Labels| ([&identity[..], more].concat(), 1);
-        let mut conditions =
-            diagnoses().flat_map(|(identity, series)| series.conditions.iter().map(move |more| with(&identity, more)));
-        let mut info = diagnoses().map(|(identity, series)| with(&identity, &series.info));
+        let mut conditions = diagnoses().flat_map(|(identity, series)| {
+            series.conditions.pairs().map(move |(condition, status)| {
+                ([identity.clone(), labels([("condition", condition), ("status", status)])].concat(), 1)
+            })
+        });
+        let mut info = diagnoses().map(|(mut identity, series)| {
+            identity.extend(series.info.pairs().map(|(name, value)| (name.to_owned().into(), value.to_owned())));
+            (identity, 1)
+        });
         let mut failing = diagnoses().map(|(identity, series)| (identity, series.failing_pods));
         let mut failures = diagnoses().map(|(identity, series)| (identity, series.pod_failures));
         let mut by_cause = namespaces.iter().flat_map(|(namespace, held)| {

@@ -55,12 +55,11 @@ async fn send(
             let params = PatchParams { field_manager: params.field_manager, ..PatchParams::default() };
             Ok(WriteResult::Done(api.patch(name, &params, &patch).await?.into()))
         }
-        Write::SetStatus(stored, status) => {
+        Write::SetStatus { object: stored, previous, status } => {
             let mut object = PullDiagnosis::clone(stored);
-            object.metadata.managed_fields = None;
             object.status = Some(PullDiagnosisStatus::clone(status));
             let written = api.replace_status(name, &params, &object).await?;
-            log_change(stored, status);
+            log_change(stored, previous.as_deref(), status);
             Ok(WriteResult::Done(written.into()))
         }
         Write::Delete(stored) => {
@@ -74,15 +73,15 @@ async fn send(
     }
 }
 
-fn log_change(before: &PullDiagnosis, status: &PullDiagnosisStatus) {
+fn log_change(object: &PullDiagnosis, previous: Option<&PullDiagnosisStatus>, status: &PullDiagnosisStatus) {
     let is_same = |old: &PullDiagnosisStatus| {
         old.state == status.state && old.cause == status.cause && old.confidence == status.confidence
     };
-    if !before.status.as_ref().is_some_and(is_same) {
+    if !previous.is_some_and(is_same) {
         info!(
-            namespace = before.metadata.namespace,
-            name = before.metadata.name,
-            image = text::clean(&before.spec.image, 300),
+            namespace = object.metadata.namespace,
+            name = object.metadata.name,
+            image = text::clean(&object.spec.image, 300),
             state = status.state,
             cause = status.cause,
             confidence = status.confidence,

@@ -45,7 +45,7 @@ async fn an_agent_is_not_asked_until_its_nodes_runtime_is_known() {
 
     tokio::select! {
         seen = investigator.answer(&evidence, &question, Freshness::ANY) => {
-            assert!(matches!(seen.answer, Answer::Unanswered));
+            assert!(matches!(*seen.answer, Answer::Unanswered));
         }
         _ = agent.requests.recv() => panic!("the agent was asked without its node's runtime"),
     }

@@ -1,5 +1,7 @@
 //! An answer with its time, and how old an answer may be that another diagnosis asked for.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use crate::model::evidence::Answer;
@@ -9,7 +11,7 @@ pub const MAX_QUESTIONS: usize = 24;
 
 #[derive(Clone, Debug)]
 pub struct Observation {
-    pub answer: Answer,
+    pub answer: Arc<Answer>,
     pub began: Timestamp,
     pub ended: Timestamp,
 }
@@ -25,7 +27,7 @@ impl Freshness {
     pub const ANY: Freshness = Freshness { if_it_fails: Timestamp::MIN, if_it_passes: Timestamp::MIN };
 
     pub fn accepts(&self, shared: &Observation) -> bool {
-        match &shared.answer {
+        match &*shared.answer {
             Answer::Replay(replay) if replay.passes() => shared.began >= self.if_it_passes,
             Answer::Replay(_) => shared.began >= self.if_it_fails,
             _ => false,

@@ -132,7 +132,7 @@ async fn works(investigator: &Investigator, image: &Reference, login: Login) -> 
     };
     let request = ReplayRequest { from: Position::Local, purpose: Purpose::TryFix, plain_http: false, plan };
     let seen = investigator.answer(&Evidence::default(), &Question::Replay(request), Freshness::ANY).await;
-    matches!(seen.answer, Answer::Replay(replay) if replay.passes() && replay.attempts.iter().any(|it| it.login_sent))
+    matches!(&*seen.answer, Answer::Replay(replay) if replay.passes() && replay.attempts.iter().any(|it| it.login_sent))
 }
 
 fn offer(diagnosis: &mut Diagnosis, blamed: &Blamed, namesake: &Namesake) {

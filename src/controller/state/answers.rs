@@ -66,7 +66,7 @@ pub struct Circumstances<'a> {
 impl Answers {
     pub fn valid(&self) -> impl Iterator<Item = (&Question, &Answer)> {
         let valid = self.entries.iter().filter(|entry| entry.state == EntryState::Valid);
-        valid.filter_map(|entry| Some((&entry.question, &entry.observation.as_ref()?.answer)))
+        valid.filter_map(|entry| Some((&entry.question, &*entry.observation.as_ref()?.answer)))
     }
 
     pub fn awaits(&self, id: CallId) -> bool {
@@ -117,6 +117,7 @@ impl Answers {
             let index = match known {
                 Some(index) if self.entries[index].state == EntryState::Expired => index,
                 None if self.make_room() => {
+                    self.entries.reserve_exact(1);
                     self.entries.push(Entry::new(question.clone()));
                     self.entries.len() - 1
                 }

@@ -190,8 +190,8 @@ impl Diagnoses {
 
     /// Whether an open stored diagnosis names this pod.
     pub fn lists_as_failing(&self, pod: &ObjectKey) -> bool {
-        let objects = in_namespace(&self.entries, &pod.namespace).filter_map(|(_, entry)| entry.diagnosis.object());
-        let mut affected = objects.filter_map(|object| object.status.as_ref()?.affected.as_ref());
+        let entries = in_namespace(&self.entries, &pod.namespace);
+        let mut affected = entries.filter_map(|(_, entry)| entry.diagnosis.stored_status()?.affected.as_ref());
         affected.any(|affected| affected.pod_count > 0 && affected.pods.contains(&pod.name))
     }
 

@@ -35,8 +35,8 @@ pub struct Diagnosis {
     /// They outlive their pods until their verdicts are stored.
     investigations: Vec<Investigation>,
     resolution: Resolution,
-    /// What the verdicts came to, before any pod's end was taken into account.
-    findings: Option<PullDiagnosisStatus>,
+    /// What the verdicts came to, before any pod's end was taken into account. While pods fail, it is `status`.
+    findings: Option<Arc<PullDiagnosisStatus>>,
     /// The status that we stand by, whatever someone makes of the stored one.
     status: Option<Arc<PullDiagnosisStatus>>,
     /// What it has been told of the others that fail alike.
@@ -65,8 +65,12 @@ impl Diagnosis {
         self.stored.object()
     }
 
+    pub fn stored_status(&self) -> Option<&Arc<PullDiagnosisStatus>> {
+        self.stored.status()
+    }
+
     pub fn resolved_at(&self) -> Option<Timestamp> {
-        if self.has_work() || self.is_at_risk() { None } else { self.object()?.status.as_ref()?.resolved_at() }
+        if self.has_work() || self.is_at_risk() { None } else { self.stored.status()?.resolved_at() }
     }
 
     /// Whether there is neither a failure nor an object left.
@@ -239,8 +243,8 @@ impl Diagnosis {
 
     pub fn step(&mut self, step: &mut Step, nodes: &mut Nodes) {
         if self.status.is_none() {
-            self.findings = self.object().and_then(|object| object.status.clone());
-            self.status = self.findings.clone().map(Arc::new);
+            self.findings = self.stored.status().cloned();
+            self.status = self.findings.clone();
             self.outage = self.findings.as_ref().and_then(|stored| SharedCause::of(stored).zip(stored.outage.clone()));
         }
         self.investigate(step, nodes);
@@ -307,7 +311,7 @@ impl Diagnosis {
 
     /// Gives each error class an investigation, and ends those that no pod needs.
     fn match_investigations(&mut self, classes: Vec<ErrorClass>, now: Timestamp) {
-        let mut unmatched = std::mem::take(&mut self.investigations);
+        let mut unmatched = std::mem::replace(&mut self.investigations, Vec::with_capacity(classes.len()));
         for class in classes {
             let investigation = match unmatched.iter().position(|running| class.continues(&running.class)) {
                 Some(index) => unmatched.swap_remove(index).with_class(class),
@@ -364,13 +368,13 @@ impl Diagnosis {
             let verdicts = self.investigations.iter().filter_map(|one| Some((&**one.verdict()?, &one.class)));
             let mut findings = compose::status(verdicts, previous.as_ref().map(|status| &*status.cause), step.now)?;
             findings.affected = Some(self.affected());
-            self.findings = Some(findings);
+            self.findings = Some(findings.into());
             self.risk = None;
         } else if previous.as_ref().is_some_and(|status| status.resolved_at().is_some()) {
             return previous;
         }
 
-        let mut status = self.findings.clone()?;
+        let mut status = PullDiagnosisStatus::clone(self.findings.as_ref()?);
         let mut last_failure = step.now;
         if !self.has_pods() {
             let outlook = self.resolution.outlook(&self.group.spec, &status, step);
@@ -385,7 +389,11 @@ impl Diagnosis {
         let outage = self.outage.as_ref().filter(|(cause, _)| Some(cause) == shared.as_ref());
         status.set_outage(outage.map(|(cause, outage)| (cause, outage)));
         status.set_times(previous.as_deref(), last_failure);
-        self.set_status(status)
+        let status = self.set_status(status);
+        if self.has_pods() {
+            self.findings.clone_from(&status);
+        }
+        status
     }
 
     /// The pods that fail, or else the last that did.
@@ -399,6 +407,7 @@ impl Diagnosis {
 
     fn set_status(&mut self, mut status: PullDiagnosisStatus) -> Option<Arc<PullDiagnosisStatus>> {
         status.name_workload(&self.group.spec);
+        status.conditions.shrink_to_fit();
         self.is_reported &= self.status.as_ref().is_some_and(|previous| previous.means_the_same_as(&status));
         self.status = Some(status.into());
         self.status.clone()
@@ -407,7 +416,7 @@ impl Diagnosis {
     /// A pod is counted under its cause, so only once that is settled.
     fn report(&mut self, status: &Arc<PullDiagnosisStatus>, is_settled: bool, step: &mut Step) {
         let mut new_failures = 0;
-        if self.findings.as_ref().is_some_and(PullDiagnosisStatus::is_waiting) {
+        if self.findings.as_ref().is_some_and(|findings| findings.is_waiting()) {
             self.uncounted = self.uncounted.min(status.pod_count().unsigned_abs().into());
         } else if is_settled {
             new_failures = std::mem::take(&mut self.uncounted);
@@ -429,7 +438,7 @@ impl Diagnosis {
 
     /// An event points to the diagnosis, so it waits until that can be read.
     fn announce(&mut self, step: &mut Step) {
-        if self.is_announced || self.object().is_none_or(|object| object.status.is_none()) {
+        if self.is_announced || self.stored.status().is_none() {
             return;
         }
         self.is_announced = true;

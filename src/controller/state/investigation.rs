@@ -32,7 +32,7 @@ pub struct Investigation {
     /// Whether the rules could say something else than they last did.
     has_news: bool,
     /// The last verdict that had all its answers. At first it may be another investigation's.
-    earlier: Option<Verdict>,
+    earlier: Option<Arc<Verdict>>,
     verdict: Option<Arc<Verdict>>,
     /// Whether it has ever had all its answers.
     is_settled: bool,
@@ -53,7 +53,7 @@ impl Investigation {
             polled_at: now,
             answers: Answers::default(),
             has_news: true,
-            earlier,
+            earlier: earlier.map(Arc::new),
             verdict: None,
             is_settled: false,
             is_in_outage: false,
@@ -71,7 +71,7 @@ impl Investigation {
     }
 
     pub fn settled_verdict(&self) -> Option<&Verdict> {
-        if self.is_settled { self.earlier.as_ref() } else { None }
+        if self.is_settled { self.earlier.as_deref() } else { None }
     }
 
     pub fn is_settled(&self) -> bool {
@@ -242,7 +242,7 @@ impl Investigation {
             comparison_nodes: assignment.comparison_nodes.clone(),
             other_failing_nodes: assignment.other_failing_nodes.clone(),
             last_failed_at,
-            earlier: self.earlier.clone(),
+            earlier: self.earlier.as_deref().cloned(),
             answers: self.answers.valid().map(|(question, answer)| (question.clone(), answer.clone())).collect(),
             ..Evidence::clone(known)
         };
@@ -251,6 +251,8 @@ impl Investigation {
             evidence.trigger = assignment.failure.trigger.clone();
         }
         let (verdict, open) = (step.settings.rules)(&evidence, step.now);
+        // A copy has no spare capacity, and this one is kept.
+        let verdict = Arc::new(verdict.clone());
         let call = |step: &mut Step, question: &Question, freshness| {
             step.call(Call::Ask { evidence: known.clone(), question: question.clone().into(), freshness })
         };
@@ -262,11 +264,12 @@ impl Investigation {
         let is_a_start = !self.is_settled && (verdict.cause != Cause::Unknown || evidence.symptom().is_some());
         let is_worth_showing = is_complete || is_a_start || (was_passing && verdict.outcome == Outcome::Fails);
         if is_worth_showing && !self.verdict.as_ref().is_some_and(|shown| shown.means_the_same_as(&verdict)) {
-            self.verdict = Some(verdict.clone().into());
+            self.verdict = Some(verdict.clone());
         }
         if is_complete {
             self.is_settled = true;
-            self.earlier = Some(verdict);
+            let shown = self.verdict.clone().filter(|shown| *shown == verdict);
+            self.earlier = shown.or(Some(verdict));
         }
     }
 }

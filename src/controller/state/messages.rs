@@ -159,7 +159,11 @@ pub enum Write {
     Create(PullDiagnosisSpec, Vec<Workload>),
     /// Writes only if they differ.
     SetLabels(Arc<PullDiagnosis>, Vec<Workload>),
-    SetStatus(Arc<PullDiagnosis>, Arc<PullDiagnosisStatus>),
+    SetStatus {
+        object: Arc<PullDiagnosis>,
+        previous: Option<Arc<PullDiagnosisStatus>>,
+        status: Arc<PullDiagnosisStatus>,
+    },
     /// Only this version.
     Delete(Arc<PullDiagnosis>),
 }

@@ -19,7 +19,10 @@ const MAX_RETRY: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
 pub struct Stored {
+    /// Without its status.
     object: Option<Arc<PullDiagnosis>>,
+    /// The object's status, or ours if that means the same, which saves a copy.
+    status: Option<Arc<PullDiagnosisStatus>>,
     /// The watch may tell of a deletion before a write's reply brings the same object.
     deleted_uid: Option<String>,
     pending: Option<PendingWrite>,
@@ -43,6 +46,10 @@ impl Stored {
         self.object.as_deref()
     }
 
+    pub fn status(&self) -> Option<&Arc<PullDiagnosisStatus>> {
+        self.object.as_ref().and(self.status.as_ref())
+    }
+
     pub fn is_writing(&self) -> bool {
         self.pending.is_some()
     }
@@ -59,6 +66,7 @@ impl Stored {
         let is_outdated = self.object().and_then(number).zip(number(&object)).is_some_and(|(ours, new)| ours >= new);
         let is_deleted = self.deleted_uid.is_some() && self.deleted_uid == object.uid();
         if !is_outdated && !is_deleted {
+            self.status = object.status.take().map(Arc::new);
             self.object = Some(object.into());
         }
     }
@@ -112,14 +120,15 @@ impl Stored {
             self.create(spec, &affected, step);
             return false;
         };
-        let present = object.status.as_ref();
-        if present.is_some_and(|present| present.means_the_same_as(status)) {
+        let present = self.status.clone();
+        if present.as_ref().is_some_and(|present| present.means_the_same_as(status)) {
+            self.status = Some(status.clone());
             if !self.has_labels && status.resolved_at().is_none() {
                 self.send(Write::SetLabels(object, subjects(spec, &affected)), step);
             }
             return true;
         }
-        let is_minor = present.is_some_and(|present| {
+        let is_minor = present.as_ref().is_some_and(|present| {
             let is_refinement = !is_settled && present.state == status.state && present.cause == status.cause;
             is_refinement || present.agrees_but_for_pods(status)
         });
@@ -129,7 +138,7 @@ impl Stored {
         }
         let keeps_coming = is_minor && step.now < step::after(self.last_write, 2 * pause);
         self.minor_writes = if keeps_coming { self.minor_writes.saturating_add(1).min(u32::BITS) } else { 0 };
-        self.send(Write::SetStatus(object, status.clone()), step);
+        self.send(Write::SetStatus { object, previous: present, status: status.clone() }, step);
         false
     }
 

@@ -32,12 +32,12 @@ impl ApiServer {
                 object.metadata.uid = Some(format!("uid-{}", self.version));
                 WriteResult::Done(self.put(object).into())
             }
-            Write::SetStatus(known, status) if is_current(&known) => {
+            Write::SetStatus { object: known, status, .. } if is_current(&known) => {
                 let status = Some(PullDiagnosisStatus::clone(&status));
                 WriteResult::Done(self.put(PullDiagnosis { status, ..PullDiagnosis::clone(&known) }).into())
             }
             Write::SetLabels(known, _) => WriteResult::Done(PullDiagnosis::clone(&known).into()),
-            Write::Create(..) | Write::SetStatus(..) => WriteResult::Conflict(present.map(Box::new)),
+            Write::Create(..) | Write::SetStatus { .. } => WriteResult::Conflict(present.map(Box::new)),
             Write::Delete(known) => {
                 if is_current(&known) {
                     self.delete(name);

@@ -45,7 +45,7 @@ pub fn check(world: &World, replays: &mut Replays, listed: &NextPull, now: Times
         }
         for question in questions {
             let seen = replays.answer(&world.conditions, (&evidence, &question, freshness), now, Duration::ZERO);
-            evidence.answers.push((question, seen.answer));
+            evidence.answers.push((question, (*seen.answer).clone()));
         }
     }
 }

@@ -63,7 +63,7 @@ impl Replays {
         now: Timestamp,
         delay: Duration,
     ) -> Observation {
-        let observe = |answer| Observation { answer, began: now, ended: now + delay };
+        let observe = |answer: Answer| Observation { answer: answer.into(), began: now, ended: now + delay };
         let request = match question {
             Question::Replay(request) => request,
             Question::UnlistedSecrets => return observe(Answer::UnlistedSecrets(Unlisted::default())),

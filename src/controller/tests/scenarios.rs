@@ -1,6 +1,5 @@
 //! Single histories that people meet, with what the diagnosis says at each point.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -261,7 +260,7 @@ fn an_edited_status_is_put_back() {
     simulation.deploy("web", "typo", &["node-a"]);
     let (name, object) = simulation.api.objects.clone().pop_first().unwrap();
     let edited = PullDiagnosisStatus { cause: "DnsFailure".to_owned(), ..object.status.clone().unwrap() };
-    simulation.api.write(&name, Write::SetStatus(Arc::new(object), Arc::new(edited)));
+    simulation.api.write(&name, Write::SetStatus { object: object.into(), previous: None, status: edited.into() });
     assert_eq!(simulation.says(WEB, "typo"), "Failing DnsFailure");
     simulation.expect(WEB, "typo", seconds(1), "Failing TagNotFound");
 }

@@ -5,11 +5,18 @@ use std::sync::Arc;
 
 use crate::cluster::{Failure, PodFacts};
 
+/// Kubernetes adds five random characters to a controller's name, or an index, or both.
+const MAX_SUFFIX_BYTES: usize = 14;
+/// It cuts a longer name to make room for them.
+const MAX_PREFIX_BYTES: usize = 58;
+
+/// What follows the prefix in a pod's name, filled up with zeros.
+type Suffix = [u8; MAX_SUFFIX_BYTES];
+
 pub struct CountedPods {
-    /// The controller's name, with which its pods' names start.
+    /// What the pods' names have in common with their controller's.
     prefix: String,
-    /// By the rest of the name.
-    pods: BTreeMap<Box<str>, Counted>,
+    pods: BTreeMap<Suffix, Counted>,
 }
 
 struct Counted {
@@ -22,8 +29,20 @@ struct Counted {
 impl CountedPods {
     pub fn like(example: &PodFacts) -> Self {
         let controller = example.controller.as_ref().map_or("", |controller| &controller.name);
-        let prefix = if example.name.starts_with(controller) { controller } else { "" };
-        CountedPods { prefix: prefix.to_owned(), pods: BTreeMap::new() }
+        let generate_name = format!("{controller}-");
+        let common = example.name.chars().zip(generate_name.chars()).take_while(|(own, other)| own == other);
+        CountedPods { prefix: common.take(MAX_PREFIX_BYTES).map(|(own, _)| own).collect(), pods: BTreeMap::new() }
+    }
+
+    fn suffix(&self, name: &str) -> Option<Suffix> {
+        let rest = name.strip_prefix(&self.prefix)?.as_bytes();
+        let mut suffix = Suffix::default();
+        suffix.get_mut(..rest.len())?.copy_from_slice(rest);
+        Some(suffix)
+    }
+
+    fn name(&self, suffix: &Suffix) -> String {
+        format!("{}{}", self.prefix, String::from_utf8_lossy(suffix).trim_end_matches('\0'))
     }
 
     pub fn len(&self) -> usize {
@@ -32,28 +51,28 @@ impl CountedPods {
 
     /// Returns false for a pod whose name or UID doesn't have the usual form.
     pub fn insert(&mut self, pod: &PodFacts, is_listed: bool, nodes: &mut BTreeSet<Arc<String>>) -> bool {
-        let Some((rest, uid)) = pod.name.strip_prefix(&self.prefix).zip(pack(&pod.event_uid)) else { return false };
+        let Some((suffix, uid)) = self.suffix(&pod.name).zip(pack(&pod.event_uid)) else { return false };
         let node = pod.node.as_ref().map(|name| {
             let shared = nodes.get(name).cloned().unwrap_or_else(|| Arc::new(name.clone()));
             nodes.insert(shared.clone());
             shared
         });
-        self.pods.insert(rest.into(), Counted { uid, node, is_listed });
+        self.pods.insert(suffix, Counted { uid, node, is_listed });
         true
     }
 
     /// Returns whether the list under way had given the pod.
     pub fn remove(&mut self, name: &str) -> bool {
-        name.strip_prefix(&self.prefix).and_then(|rest| self.pods.remove(rest)).is_some_and(|pod| pod.is_listed)
+        self.suffix(name).and_then(|suffix| self.pods.remove(&suffix)).is_some_and(|pod| pod.is_listed)
     }
 
     /// Pods tend to go in the order of their names, so this one is likely to last.
     pub fn last(&self) -> Option<String> {
-        self.pods.last_key_value().map(|(rest, _)| format!("{}{rest}", self.prefix))
+        self.pods.last_key_value().map(|(suffix, _)| self.name(suffix))
     }
 
     pub fn failures_of(&self, name: &str, example: &[Arc<Failure>]) -> Vec<Arc<Failure>> {
-        let counted = name.strip_prefix(&self.prefix).and_then(|rest| self.pods.get(rest));
+        let counted = self.suffix(name).and_then(|suffix| self.pods.get(&suffix));
         let Some((counted, first)) = counted.zip(example.first()) else { return Vec::new() };
         let pod = Arc::new(PodFacts {
             name: name.to_owned(),
@@ -70,13 +89,13 @@ impl CountedPods {
     }
 
     pub fn mark_listed(&mut self, name: &str) {
-        if let Some(pod) = name.strip_prefix(&self.prefix).and_then(|rest| self.pods.get_mut(rest)) {
+        if let Some(pod) = self.suffix(name).and_then(|suffix| self.pods.get_mut(&suffix)) {
             pod.is_listed = true;
         }
     }
 
     pub fn unlisted(&self) -> impl Iterator<Item = String> {
-        self.pods.iter().filter(|(_, pod)| !pod.is_listed).map(|(rest, _)| format!("{}{rest}", self.prefix))
+        self.pods.iter().filter(|(_, pod)| !pod.is_listed).map(|(suffix, _)| self.name(suffix))
     }
 }
 
