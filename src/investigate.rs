@@ -123,13 +123,14 @@ impl Investigator {
         }
     }
 
+    /// The work is boxed once its turn has come, so that a question that waits takes little memory.
     pub async fn answer(&self, evidence: &Evidence, question: &Question, freshness: Freshness) -> Observation {
         match question {
             Question::Replay(request) => self.replay(evidence, request, freshness).await,
-            Question::NodePort(port) => timed(self.node_port(evidence, *port)).await,
-            Question::UnlistedSecrets => timed(self.unlisted_secrets(evidence)).await,
-            Question::PreviousRevision => timed(self.previous_revision(evidence)).await,
-            Question::NodesWithImage => timed(self.nodes_with_image(evidence)).await,
+            Question::NodePort(port) => timed(Box::pin(self.node_port(evidence, *port))).await,
+            Question::UnlistedSecrets => timed(Box::pin(self.unlisted_secrets(evidence))).await,
+            Question::PreviousRevision => timed(Box::pin(self.previous_revision(evidence))).await,
+            Question::NodesWithImage => timed(Box::pin(self.nodes_with_image(evidence))).await,
         }
     }
 
@@ -188,8 +189,10 @@ impl Investigator {
             };
             let started = Instant::now();
             let observation = match from {
-                Position::Node(node) => timed(self.replay_on(node, plan, evidence, anonymous)).await,
-                Position::Cluster | Position::Local => timed(self.replay_here(plan, request.plain_http)).await,
+                Position::Node(node) => timed(Box::pin(self.replay_on(node, plan, evidence, anonymous))).await,
+                Position::Cluster | Position::Local => {
+                    timed(Box::pin(self.replay_here(plan, request.plain_http))).await
+                }
             };
             (self.on_replay)(from, started.elapsed());
             observation
@@ -223,7 +226,8 @@ impl Investigator {
     async fn replay_on(&self, node: &str, plan: &Plan, evidence: &Evidence, anonymous: bool) -> Option<Answer> {
         let agents = self.agents.as_ref()?;
         // Without the runtime's name the agent would skip the node's mirrors, and replay another pull than the node's.
-        let runtime = self.cluster.as_ref()?.node(node).await.inspect_err(|error| log_unread(error)).ok()??.runtime;
+        let runtime =
+            Box::pin(self.cluster.as_ref()?.node(node)).await.inspect_err(|error| log_unread(error)).ok()??.runtime;
         let mut job = Job::new(plan, runtime, evidence.subject.uses.contains(&Use::Sandbox));
         job.anonymous = anonymous;
         let replay = agents.replay(node, job).await;

@@ -17,6 +17,7 @@ mod resolvers;
 mod route;
 mod survey;
 mod syntax;
+mod system_roots;
 mod systemd;
 #[cfg(test)]
 mod tests;
@@ -60,6 +61,8 @@ pub struct NodePaths {
     /// The systemd unit that starts the runtime; the first that exists is read (repeatable) [default: by runtime]
     #[arg(long, value_name = "UNIT")]
     pub runtime_unit: Vec<String>,
+    #[arg(skip)]
+    roots: system_roots::Cache,
 }
 
 impl NodePaths {
@@ -74,6 +77,7 @@ impl NodePaths {
             credential_provider_config: Vec::new(),
             credential_provider_bin_dir: None,
             runtime_unit: Vec::new(),
+            roots: system_roots::Cache::default(),
         }
     }
 }
@@ -96,7 +100,7 @@ pub fn route(paths: &NodePaths, runtime: &str, image: &Reference) -> Route {
 
     let environment = systemd::environment(&mut survey, &runtime.units(&paths.runtime_unit));
     route.proxy = proxy::of_runtime(&mut survey, &environment, runtime.kind, &route);
-    route.roots = trust::system_roots(&mut survey, &environment);
+    route.roots = system_roots::read(&mut survey, &environment, &paths.roots);
     // k3s and RKE2 start kubelet themselves.
     let kubelet = if runtime.kind == Kind::K3s { environment } else { kubelet::environment(&survey) };
     route.kubelet_logins = kubelet::logins(&mut survey, &paths.kubelet_root, &kubelet);

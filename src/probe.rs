@@ -111,7 +111,7 @@ impl Prober {
             return in_place_of_new(earlier);
         }
         let key = unreachable::Key::new(endpoint, target.network.proxy);
-        match self.unreachable.attempt(key, target.run(plan)).await {
+        match Box::pin(self.unreachable.attempt(key, target.run(plan))).await {
             Ok(attempt) => {
                 self.cooldowns.record(endpoint, login, &attempt);
                 attempt

@@ -12,7 +12,7 @@ use super::{Context, store};
 use crate::api::Workload;
 use crate::cluster::{Failure, ImageUse, ObjectKey, Pod, PodFacts, error_message, with_deadline};
 use crate::model::cause::Cause;
-use crate::model::evidence::{AgentStatus, Evidence};
+use crate::model::evidence::{AgentStatus, Evidence, Question};
 use crate::support::sync;
 use crate::text;
 
@@ -38,6 +38,11 @@ pub async fn perform(context: &Context, diagnosis: &ObjectKey, call: Call) -> Re
         }
         Call::Ask { evidence, question, freshness } => {
             let _queued = context.metrics.queued("inquiries", 1);
+            let _permits = match *question {
+                // Replays have limits of their own.
+                Question::Replay(_) => None,
+                _ => Some(context.reads.acquire(namespace).await),
+            };
             Reply::Answer(Box::pin(context.investigator.answer(&evidence, &question, freshness)).await.into())
         }
         Call::Write(write) => {

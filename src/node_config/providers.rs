@@ -9,7 +9,7 @@ use super::route::{NotRunnable, Provider};
 use super::survey::Survey;
 use super::syntax::{self, Invalid};
 use super::systemd::Environment;
-use super::{NodePaths, trust};
+use super::{NodePaths, system_roots};
 use crate::model::credentials;
 use crate::model::node_report::{Concern, Effect};
 use crate::model::reference::Reference;
@@ -78,7 +78,7 @@ pub fn read(survey: &mut Survey, paths: &NodePaths, kubelet: &Environment) -> Ve
             let program = program(survey, &entry, &directories);
             let inherited = kubelet.iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
             let own = entry.env.into_iter().flatten().map(|variable| (variable.name, variable.value));
-            let roots = trust::locate_bundle(survey, kubelet);
+            let roots = system_roots::locate_bundle(survey, kubelet);
             let roots = roots.map(|bundle| ("SSL_CERT_FILE".to_owned(), bundle.display().to_string()));
             let env = inherited.chain(roots).chain(own).collect();
             let args = entry.args.unwrap_or_default();

@@ -1,7 +1,6 @@
-//! The certificates that a runtime trusts, and those that it presents.
+//! The certificates that a runtime trusts for one endpoint, and those that it presents.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use base64::prelude::*;
 use rustls::crypto::ring::sign::any_supported_type;
@@ -13,103 +12,21 @@ use x509_parser::prelude::X509CertificateParser;
 
 use super::node_files::{ReadError, file_name};
 use super::survey::Survey;
-use super::systemd::Environment;
 use super::{ClientIdentity, Endpoint};
 use crate::model::node_report::{Concern, Effect};
 
-/// Go reads the first of these that exists, then every file in the directories.
-const BUNDLES: [&str; 6] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/pki/tls/cacert.pem",
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
-const ROOT_DIRECTORIES: &str = "/etc/ssl/certs:/etc/pki/tls/certs";
-const MAX_ROOTS: usize = 4096;
 const MAX_FILES_PER_ENDPOINT: usize = 32;
-
-/// Where the agent finds the node's bundle of roots, for a program that it runs.
-pub fn locate_bundle(survey: &Survey, environment: &Environment) -> Option<PathBuf> {
-    let named = environment.get("SSL_CERT_FILE").map(|variable| variable.value.as_str());
-    named.into_iter().chain(BUNDLES).find_map(|bundle| survey.files.locate(bundle.as_ref()).ok())
-}
-
-pub fn system_roots(survey: &mut Survey, environment: &Environment) -> Option<Arc<Vec<CertificateDer<'static>>>> {
-    let setting = |name| environment.get(name).map(|variable| variable.value.as_str());
-    let mut roots = Vec::new();
-    let mut bundle_read = None;
-    let mut unmounted_bundle = None;
-    for bundle in setting("SSL_CERT_FILE").map_or(BUNDLES.to_vec(), |file| vec![file]) {
-        match survey.files.read_list(bundle.as_ref()) {
-            Ok(bytes) => {
-                roots = certificates(&bytes);
-                bundle_read = Some(Path::new(bundle));
-                survey.record_edit(Concern::Trust, bundle.as_ref());
-                break;
-            }
-            Err(error) if error.is_shared_by_runtime() => {}
-            // The directories hold the same roots.
-            Err(ReadError::NotMounted) if setting("SSL_CERT_FILE").is_none() => {
-                unmounted_bundle = unmounted_bundle.or(Some(bundle));
-            }
-            Err(error) => {
-                survey.unread(Concern::Trust, bundle.as_ref(), error);
-                return None;
-            }
-        }
-    }
-    let has_bundle = !roots.is_empty();
-    let mut unread = None;
-    for directory in setting("SSL_CERT_DIR").unwrap_or(ROOT_DIRECTORIES).split(':').map(Path::new) {
-        let files = survey.files.list(directory).unwrap_or_else(|error| {
-            if !error.is_shared_by_runtime() {
-                survey.unread(Concern::Trust, directory, error);
-            }
-            Vec::new()
-        });
-        survey.record_edit(Concern::Trust, directory);
-        // Each root is there three times: in the bundle, in a file, and in a link to that file.
-        for file in
-            files.into_iter().filter(|file| Some(&**file) != bundle_read && !survey.files.links_to_sibling(file))
-        {
-            match survey.files.read_list(&file) {
-                Ok(bytes) => {
-                    for certificate in blocks(&bytes) {
-                        if !roots.contains(&certificate) && is_certificate(&certificate) && roots.len() < MAX_ROOTS {
-                            roots.push(certificate);
-                        }
-                    }
-                }
-                // Links out of /etc lead to the certificates that the bundle was made from.
-                Err(ReadError::NotMounted) if has_bundle => {}
-                Err(error) if error.is_shared_by_runtime() => {}
-                Err(error) => unread = unread.or(Some((file, error))),
-            }
-        }
-    }
-    if let Some(bundle) = unmounted_bundle
-        && roots.is_empty()
-    {
-        unread = Some((bundle.into(), ReadError::NotMounted));
-    }
-    if let Some((file, error)) = &unread {
-        survey.unread(Concern::Trust, file, *error);
-    }
-    (has_bundle || unread.is_none()).then(|| Arc::new(roots))
-}
 
 /// The certificates of a PEM file. As in Go, each marker needs a line to itself, and damaged blocks are passed over.
 pub fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     blocks(pem).into_iter().filter(is_certificate).collect()
 }
 
-fn is_certificate(der: &CertificateDer) -> bool {
+pub fn is_certificate(der: &CertificateDer) -> bool {
     X509CertificateParser::new().with_deep_parse_extensions(false).parse(der).is_ok()
 }
 
-fn blocks(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+pub fn blocks(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     let mut found = Vec::new();
     let mut block = None::<Vec<u8>>;
     for line in pem.split(|byte| *byte == b'\n') {

@@ -25,7 +25,7 @@ pub struct Diagnoses {
     settings: Settings,
     nodes: Nodes,
     outages: Outages,
-    entries: BTreeMap<ObjectKey, Entry>,
+    entries: BTreeMap<ObjectKey, Box<Entry>>,
     /// Failing pods whose namespace has no room for their diagnosis.
     waiting: BTreeMap<ObjectKey, Group>,
     waiting_pods: usize,
@@ -311,7 +311,7 @@ impl Diagnoses {
 
     /// The tracker bounds and shares out the failures of all namespaces, so across them only the others make way.
     fn make_room(&mut self, key: &ObjectKey, need: Need) -> bool {
-        let is_staying = |(_, entry): &(&ObjectKey, &Entry)| !entry.diagnosis.is_evicted;
+        let is_staying = |(_, entry): &(&ObjectKey, &Box<Entry>)| !entry.diagnosis.is_evicted;
         let in_namespace = || in_namespace(&self.entries, &key.namespace).filter(is_staying);
         let everywhere = || self.entries.iter().filter(is_staying);
         let max = self.settings.max_diagnoses;
@@ -333,8 +333,8 @@ impl Diagnoses {
 }
 
 /// The diagnosis that has been resolved for longest makes way. For a failure, an early warning does too.
-fn least_needed<'a>(entries: impl Iterator<Item = (&'a ObjectKey, &'a Entry)>, need: Need) -> Option<ObjectKey> {
-    let rank = |(key, entry): (&'a ObjectKey, &'a Entry)| match entry.diagnosis.resolved_at() {
+fn least_needed<'a>(entries: impl Iterator<Item = (&'a ObjectKey, &'a Box<Entry>)>, need: Need) -> Option<ObjectKey> {
+    let rank = |(key, entry): (&'a ObjectKey, &'a Box<Entry>)| match entry.diagnosis.resolved_at() {
         Some(resolved_at) => Some((resolved_at, key)),
         None if need == Need::Failure && entry.diagnosis.is_at_risk() => Some((Timestamp::MAX, key)),
         None => None,

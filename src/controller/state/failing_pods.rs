@@ -353,6 +353,7 @@ fn with_count(mut failures: Failures, counted_pods: usize) -> Failures {
     for failure in failures.iter_mut().filter(|failure| failure.counted_pods != counted_pods) {
         Arc::make_mut(failure).counted_pods = counted_pods;
     }
+    failures.shrink_to_fit();
     failures
 }
 

@@ -60,8 +60,9 @@ impl Stored {
 
     /// Takes a version from a watch or a write, unless we know of a later one.
     pub fn observe(&mut self, mut object: PullDiagnosis) {
-        // They are as large as the rest. The API server keeps its own if a write has none.
+        // They are large and never needed, and a write of the status leaves them as they are.
         object.metadata.managed_fields = None;
+        object.metadata.annotations = None;
         let number = |object: &PullDiagnosis| object.resource_version()?.parse::<u128>().ok();
         let is_outdated = self.object().and_then(number).zip(number(&object)).is_some_and(|(ours, new)| ours >= new);
         let is_deleted = self.deleted_uid.is_some() && self.deleted_uid == object.uid();

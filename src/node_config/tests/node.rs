@@ -37,6 +37,15 @@ fn roots_are_the_first_bundle_and_the_directories() {
 }
 
 #[test]
+fn roots_are_read_once_until_their_bundle_changes() {
+    let roots = |node: &Node| node.route(CONTAINERD).roots.unwrap();
+    let node = Node::new().file(BUNDLE, certificate().0);
+    assert!(std::sync::Arc::ptr_eq(&roots(&node), &roots(&node)));
+    let node = node.file(BUNDLE, certificate().0 + &certificate().0);
+    assert_eq!(roots(&node).len(), 2);
+}
+
+#[test]
 fn the_proxy_comes_from_systemd_in_its_order() {
     let proxy = |node: &Node| {
         let proxy = node.route(CONTAINERD).proxy;
