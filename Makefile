@@ -3,7 +3,7 @@
 CLUSTER := e2e/cluster
 TOOL := $(CLUSTER) tool
 CHART := charts/pulldoctor
-TARGET := $(or $(CARGO_TARGET_DIR),target)
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 # The commit of the last release.
 RELEASED := 263d216
 
@@ -23,7 +23,8 @@ TEST_INSIDE := cargo test --locked $(INSIDE)
 # --workspace keeps the dependencies' features, and so their builds, the same for both crates.
 E2E := $(TEST_INSIDE) --workspace
 
-.PHONY: build tools demo test test-unit test-chart test-runtimes test-upgrade up deploy e2e down bench fuzz lint crds image
+.PHONY: build tools demo test test-unit test-chart test-runtimes test-upgrade
+.PHONY: up deploy e2e e2e-parallel e2e-serial down bench fuzz lint crds image
 .NOTPARALLEL:
 
 build:
@@ -35,10 +36,13 @@ tools:
 demo: tools build
 	e2e/demo
 
-# Everything, on a cluster of its own that is removed afterwards.
+# On a cluster of its own that is removed afterwards. The serial tests mostly wait, so the others run beside them.
 test: export E2E_STATE := $(or $(E2E_STATE),/var/tmp/pulldoctor-e2e)-test
-test: test-unit test-chart
-	trap '$(CLUSTER) down' EXIT; trap 'exit 130' INT TERM; $(CLUSTER) down && $(MAKE) test-runtimes e2e
+test: tools
+	cargo test --locked --workspace --no-run
+	trap '$(CLUSTER) down' EXIT; trap 'exit 130' INT TERM; \
+	$(CLUSTER) down && $(MAKE) test-runtimes e2e-parallel || exit; \
+	nice $(MAKE) test-unit test-chart & $(MAKE) e2e-serial; serial=$$?; wait $$! && exit $$serial
 
 test-unit:
 	cargo test --locked
@@ -65,12 +69,18 @@ $(TARGET)/released/pulldoctor:
 up:
 	$(CLUSTER) is-up || $(CLUSTER) up
 
-deploy: build up
+# Naming a test gives the dependencies the features that they have in tests, so that none is built twice.
+deploy: up
+	cargo build --locked --workspace --bins --test serial
 	$(CLUSTER) deploy
 
 # Leaves the cluster up for the next run.
-e2e: deploy
+e2e: e2e-parallel e2e-serial
+
+e2e-parallel: deploy
 	$(E2E) --test parallel -- --test-threads=$(JOBS) $(TEST)
+
+e2e-serial: deploy
 	$(E2E) --test serial -- --test-threads=1 $(TEST)
 
 down:
