@@ -49,7 +49,7 @@ diagnoses:
   podsGoneAfter: 5m
   maxPerNamespace: 250
   # In all namespaces together, which share it evenly. Raise the memory limit with it.
-  maxTotal: 5000
+  maxTotal: 4000
   # Labels to copy from a workload to its diagnoses, and into alerts as label_NAME, such as [team].
   copyLabels: []
   # Let a diagnosis name another namespace's NodePort Service.
@@ -77,7 +77,7 @@ controller:
   # docs/performance.md says what this is enough for.
   resources:
     requests: {cpu: 50m, memory: 32Mi}
-    limits: {memory: 128Mi}
+    limits: {memory: 192Mi}
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []
   # Replaces the default, which spreads the replicas over nodes and zones.

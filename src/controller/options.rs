@@ -59,7 +59,7 @@ pub struct Options {
     #[arg(long, value_name = "COUNT", default_value = "250", value_parser = flags::count)]
     pub max_diagnoses_per_namespace: std::num::NonZeroUsize,
     /// The most distinct failures, and diagnoses, in all namespaces together. Namespaces share them evenly
-    #[arg(long, value_name = "COUNT", default_value = "5000", value_parser = flags::count)]
+    #[arg(long, value_name = "COUNT", default_value = "4000", value_parser = flags::count)]
     pub max_diagnoses: std::num::NonZeroUsize,
 
     /// Check running workloads' images, and warn of those that could not be pulled again

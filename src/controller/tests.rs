@@ -8,6 +8,7 @@ mod histories;
 mod invariants;
 mod kubelet;
 mod outages;
+mod overload;
 mod replies;
 mod scenarios;
 mod simulation;

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use e2e::api::text;
 use e2e::*;
 
-use crate::process::report_survival;
+use crate::process::{MEMORY_LIMIT_MIB, report_survival};
 use crate::report;
 use crate::stage::{self, Stage};
 use crate::stored_pod::StoredPod;
 
-const NAMESPACES: usize = 2000;
+const NAMESPACES: usize = 1800;
 /// Half of the namespaces have the first number of failures, and the other half the second.
-const FAILURES: [usize; 2] = [28, 2];
+const FAILURES: [usize; 2] = [32, 2];
 /// The chart's `diagnoses.maxTotal`.
-const CAP: usize = 5000;
+const CAP: usize = 4000;
 
 pub fn run() {
     let stage = Stage::set();
@@ -58,5 +58,5 @@ pub fn run() {
     let least = shares.values().min().copied().unwrap_or_default();
     let most = shares.values().max().copied().unwrap_or_default();
     report("diagnoses for each namespace", format!("{least} to {most}"), "2 to 3", (least, most) == (2, 3));
-    report_survival("at the cap", 0, 128.0);
+    report_survival("at the cap", 0, MEMORY_LIMIT_MIB);
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use e2e::api::text;
 use e2e::*;
 
-use crate::process::report_survival;
+use crate::process::{MEMORY_LIMIT_MIB, report_survival};
 use crate::report;
 use crate::stage::{self, Deployment, Stage};
 use crate::timer::{Timer, Times};
@@ -51,7 +51,7 @@ pub fn run() {
         let slowest = health.join().expect("/healthz answers").as_secs_f64();
         report("slowest /healthz", format!("{slowest:.2} s"), "1 s", slowest < 1.0);
     });
-    report_survival("with the worst tenant", 0, 128.0);
+    report_survival("with the worst tenant", 0, MEMORY_LIMIT_MIB);
 }
 
 fn hang_namespaces(stage: &Stage, registry: &Front) {

@@ -247,6 +247,9 @@ impl Diagnosis {
             self.status = self.findings.clone();
             self.outage = self.findings.as_ref().and_then(|stored| SharedCause::of(stored).zip(stored.outage.clone()));
         }
+        if self.is_evicted && !self.has_pods() {
+            self.drop_investigations();
+        }
         self.investigate(step, nodes);
         if !self.has_work() {
             // Its controller died before the first verdict and its pods are gone, or its pods are no longer watched.

@@ -79,10 +79,23 @@ impl Members {
     }
 
     fn end(&mut self, before: &FailingPod, remaining: &[Arc<Failure>], end_of: impl Fn(&Failure) -> FailureEnd) {
-        let Owner::Known(workload) = &before.owner else { return };
         for ended in before.failures.iter().filter(|old| remaining.iter().all(|new| new.image != old.image)) {
-            let member = Member { workload: workload.clone(), failure: ended.clone() };
-            self.changes.push(Change::Ended(member, end_of(ended)));
+            match (&before.owner, end_of(ended)) {
+                (Owner::Known(workload), end) => {
+                    let member = Member { workload: workload.clone(), failure: ended.clone() };
+                    self.changes.push(Change::Ended(member, end));
+                }
+                (Owner::BeingRead, FailureEnd::LeftOut) => self.stop_awaiting_workload(ended),
+                (Owner::BeingRead, _) => {}
+            }
+        }
+    }
+
+    /// The pod still fails, so it must not get the resolved diagnosis of one that has gone.
+    fn stop_awaiting_workload(&mut self, failure: &Failure) {
+        let Some(owner) = &failure.pod.controller else { return };
+        if let Some(waiting) = self.awaiting_workload.get_mut(&owner.uid) {
+            waiting.remove(&(failure.pod.name.clone(), failure.image.clone()));
         }
     }
 

@@ -361,7 +361,7 @@ impl Simulation {
     }
 }
 
-fn list<K>(objects: impl IntoIterator<Item = K>) -> impl Iterator<Item = Box<Event<K>>> {
+pub fn list<K>(objects: impl IntoIterator<Item = K>) -> impl Iterator<Item = Box<Event<K>>> {
     let listed = objects.into_iter().map(Event::InitApply);
     [Event::Init].into_iter().chain(listed).chain([Event::InitDone]).map(Box::new)
 }
