@@ -72,6 +72,16 @@ impl Prometheus {
         self.try_query(query).unwrap_or_else(|error| panic!("{query}: {error}"))
     }
 
+    /// Those of the chart's dashboard, with its variable `$namespace`.
+    pub fn dashboard_queries() -> Vec<String> {
+        let written = fs::read_to_string(format!("{CHART}/files/dashboard.json")).expect("the chart has a dashboard");
+        let dashboard: Value = serde_json::from_str(&written).expect("it is JSON");
+        let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
+        let queries: Vec<String> = targets.map(|target| text(&target["expr"]).to_owned()).collect();
+        assert_eq!(queries.len(), written.matches("\"expr\"").count());
+        queries
+    }
+
     /// The labels of each alert that fires for this namespace.
     pub fn alerts(&self, namespace: &str) -> Vec<Value> {
         let series = self.query(&format!("ALERTS{{alertstate=\"firing\", namespace=\"{namespace}\"}}"));

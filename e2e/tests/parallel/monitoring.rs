@@ -1,8 +1,6 @@
 //! The chart's dashboard and alerts, on a real Prometheus.
 
-use std::fs;
-
-use e2e::api::{items, text};
+use e2e::api::text;
 use e2e::*;
 
 #[test]
@@ -35,15 +33,12 @@ fn an_alert_names_the_cause_and_clears_after_the_fix() {
 }
 
 fn every_dashboard_query_has_data(prometheus: &Prometheus, namespace: &Namespace) {
-    let dashboard = fs::read_to_string(format!("{CHART}/files/dashboard.json")).unwrap();
-    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
-    let targets: Vec<&Value> = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])).collect();
-    assert_eq!(targets.len(), dashboard.to_string().matches("\"expr\"").count());
-    for target in targets {
+    // Early warning is off here, so its own test has the data for its checks.
+    for written in Prometheus::dashboard_queries().iter().filter(|query| !query.contains("early_warning")) {
         // Without the fallback, which would hide a misspelt metric.
-        let query = text(&target["expr"]).replace("$namespace", &namespace.name).replace(" or vector(0)", "");
+        let query = written.replace("$namespace", &namespace.name).replace(" or vector(0)", "");
         let query = query.replace("AtRisk", "Failing");
-        prometheus.query(&text(&target["expr"]).replace("$namespace", ".*"));
+        prometheus.query(&written.replace("$namespace", ".*"));
         wait_until(&format!("data for {query}"), || !prometheus.query(&query).is_empty());
     }
 }

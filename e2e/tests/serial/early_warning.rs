@@ -63,6 +63,7 @@ fn fails_and_resolves(case: &Case, cause: &str, repair: impl FnOnce()) {
 #[test]
 fn what_the_next_pod_would_meet_is_said_before_it_comes() {
     let _values = controller::with_values(&["earlyWarning.enabled=true,earlyWarning.interval=5s"]);
+    let prometheus = Prometheus::start(&[]);
     let namespace = Namespace::create();
     let opted_out = Namespace::named(&format!("out-{}", unused_port()));
     kubectl(&format!("label namespace {opted_out} pulldoctor.dev/early-warning=false"));
@@ -143,4 +144,6 @@ fn what_the_next_pod_would_meet_is_said_before_it_comes() {
         }),
     ]);
     assert!(unasked.requests().is_empty() && opted_out.diagnoses().is_empty());
+    let checks = Prometheus::dashboard_queries().into_iter().find(|query| query.contains("early_warning")).unwrap();
+    wait_until("the dashboard to show the checks", || !prometheus.query(&checks).is_empty());
 }
