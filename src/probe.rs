@@ -19,6 +19,7 @@ mod unreachable;
 pub mod wire;
 
 pub use guard::Guard;
+pub use limits::REJECTED_LOGIN_PAUSE;
 pub use namespace_limits::NamespaceLimits;
 pub use tls::{Roots, system_roots};
 pub use transport::Hosts;

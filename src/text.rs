@@ -85,7 +85,8 @@ pub fn blank(text: &str, secret: &str) -> String {
         return text.to_owned();
     }
     let start = &secret[..secret.ceil_char_boundary(RECOGNISABLE_BYTES.min(secret.len()))];
-    let (mut blanked, mut rest) = (String::new(), text);
+    let mut blanked = String::new();
+    let mut rest = text;
     while let Some(at) = rest.find(start) {
         let shared = rest[at..].chars().zip(secret.chars()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8());
         blanked.extend([&rest[..at], REDACTED]);

@@ -161,7 +161,8 @@ mod tests {
             client.read_exact(&mut vec![0; length]).unwrap();
             connections(&peers, uid).unwrap()
         };
-        let (before, after) = (transfer(1000), transfer(6000));
+        let before = transfer(1000);
+        let after = transfer(6000);
         let Traffic { connections: count, bytes_received, bytes_per_second, .. } = compare(&before, &after, WINDOW);
         assert_eq!((count, bytes_received, bytes_per_second), (1, 7000, 3000));
         assert!(connections(&peers, uid + 1).unwrap().is_empty());

@@ -70,7 +70,8 @@ async fn visit_pages<T: DeserializeOwned>(
         metadata: ListMeta,
         items: Option<Vec<T>>,
     }
-    let (resource, mut params) = (Request::new(path), params.limit(PAGE_SIZE));
+    let resource = Request::new(path);
+    let mut params = params.limit(PAGE_SIZE);
     for _ in 0..most_pages {
         let page: Page<T> =
             with_deadline(client.request(resource.list(&params).map_err(kube::Error::BuildRequest)?)).await?;

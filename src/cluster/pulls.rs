@@ -23,6 +23,8 @@ pub const PULLING: &str = "Pulling";
 pub const ENDINGS: [&str; 3] = ["Failed", "FailedCreatePodSandBox", "Pulled"];
 
 const MAX_OPEN_PULLS: usize = 20_000;
+/// Anyone in a namespace may write its events.
+const MAX_OPEN_PULLS_PER_NAMESPACE: usize = 5_000;
 /// Twice the pods that a node may run.
 const MAX_OPEN_PULLS_PER_NODE: usize = 500;
 /// Between this many pods' endings are kept and twice as many.
@@ -34,6 +36,7 @@ pub struct Pulls {
     nodes: BTreeMap<String, NodePulls>,
     /// By the UID that the pod's events carry.
     node_of: HashMap<String, String>,
+    count_by_namespace: HashMap<String, usize>,
     endings: Endings,
 }
 
@@ -161,6 +164,7 @@ impl Pulls {
         if open.is_empty() {
             open.shrink_to_fit();
         }
+        count_down(&mut self.count_by_namespace, &pull.pod.namespace);
         Some((node, pull))
     }
 
@@ -168,7 +172,8 @@ impl Pulls {
     pub fn describe(&self, uid: &str, is_visible: impl Fn(&str) -> bool) -> Option<LongPull> {
         let NodePulls { open, last_finished } = self.nodes.get(self.node_of(uid)?)?;
         let ahead = open.iter().position(|pull| pull.uid == uid)?;
-        let (pull, first) = (&open[ahead], &open[0]);
+        let pull = &open[ahead];
+        let first = &open[0];
         let queue = Queue {
             ahead,
             stalled: open[..ahead].iter().filter(|other| other.progress == Progress::Stalled).count(),
@@ -195,7 +200,8 @@ impl Pulls {
 
     fn begin(&mut self, event: &PodEvent, version: u64, is_watched: bool, now: Timestamp) -> Option<String> {
         let uid = &event.involved_object.uid;
-        let (node, image) = (&event.source.host, event.pulling_image()?);
+        let node = &event.source.host;
+        let image = event.pulling_image()?;
         let texts = [uid, node, image, &event.involved_object.name, &event.involved_object.field_path];
         if node.is_empty() || texts.iter().any(|text| text.len() > MAX_NAME_BYTES) {
             return None;
@@ -226,11 +232,13 @@ impl Pulls {
         if self.nodes.len() >= MAX_OPEN_PULLS {
             self.nodes.retain(|_, pulls| !pulls.open.is_empty());
         }
-        let has_room = self.len() < MAX_OPEN_PULLS;
+        let in_namespace = self.count_by_namespace.get(&pull.pod.namespace).copied().unwrap_or(0);
+        let has_room = self.len() < MAX_OPEN_PULLS && in_namespace < MAX_OPEN_PULLS_PER_NAMESPACE;
         let open = &mut self.nodes.entry(node.clone()).or_default().open;
         if self.endings.get(uid) > version {
             self.note_finished(node, version);
         } else if has_room && open.len() < MAX_OPEN_PULLS_PER_NODE && version > self.endings.horizon {
+            self.count_by_namespace.insert(pull.pod.namespace.clone(), in_namespace + 1);
             open.insert(open.partition_point(|other| other.version < version), pull);
             self.node_of.insert(uid.clone(), node.clone());
         }
@@ -250,6 +258,7 @@ impl Pulls {
         let Some(pulls) = self.nodes.get_mut(node) else { return };
         for gone in pulls.open.extract_if(.., |pull| pull.is_pod_deleted && pull.version < before_version) {
             self.node_of.remove(&gone.uid);
+            count_down(&mut self.count_by_namespace, &gone.pod.namespace);
         }
     }
 }
@@ -267,6 +276,13 @@ impl Endings {
         }
         let latest = self.recent.entry(self.hasher.hash_one(uid)).or_default();
         *latest = version.max(*latest);
+    }
+}
+
+fn count_down(counts: &mut HashMap<String, usize>, namespace: &str) {
+    match counts.get_mut(namespace) {
+        Some(count) if *count > 1 => *count -= 1,
+        _ => _ = counts.remove(namespace),
     }
 }
 

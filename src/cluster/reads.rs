@@ -241,7 +241,8 @@ impl Cluster {
         let (account_secrets, in_use) =
             tokio::join!(self.shared_account_secrets(namespace, account, Duration::ZERO), in_use);
         let account_secrets = account_secrets.or_else(|error| if is_final(&error) { Ok(None) } else { Err(error) })?;
-        let (account_secrets, in_use) = (account_secrets.unwrap_or_default(), in_use?);
+        let account_secrets = account_secrets.unwrap_or_default();
+        let in_use = in_use?;
         let others = in_use.iter().filter(|name| !account_secrets.contains(name));
         let names = account_secrets.iter().chain(others).filter(|name| !listed.contains(&name.as_str()));
         let names: Vec<String> = names.take(MAX_UNLISTED_SECRETS).cloned().collect();

@@ -37,8 +37,9 @@ impl SharedCause {
 impl PullDiagnosisStatus {
     /// Tells the reader of the others that fail alike, or with `None` takes that back.
     pub(crate) fn set_outage(&mut self, outage: Option<(&SharedCause, &Outage)>) {
-        if self.outage.take().is_some() {
+        if self.outage.is_some() {
             self.summary = self.own_summary().to_owned();
+            self.outage = None;
         }
         let Some((shared, outage)) = outage else { return };
         let place = match shared {

@@ -134,7 +134,12 @@ impl Workloads {
             self.insert(facts.namespace.clone(), workload, &pod.spec, None);
         }
         if let Some(entry) = self.entries.get_mut(&key) {
-            entry.admit(&pod, &facts);
+            let in_namespace = self.pulls_by_namespace.entry(key.0).or_default();
+            let before = entry.pulls.len();
+            let room = (MAX_PULLS - self.pulls).min(MAX_PULLS_PER_NAMESPACE - *in_namespace);
+            entry.admit(&pod, &facts, before + room);
+            *in_namespace = *in_namespace + entry.pulls.len() - before;
+            self.pulls = self.pulls + entry.pulls.len() - before;
             entry.pulls.iter_mut().for_each(|pull| pull.count(&pod));
         }
     }
@@ -166,7 +171,7 @@ impl Workloads {
 
 impl Entry {
     /// A pod of the present template shows what webhooks will do to the next: other images, sidecars and Secrets.
-    fn admit(&mut self, pod: &Pod, facts: &PodFacts) {
+    fn admit(&mut self, pod: &Pod, facts: &PodFacts, max_pulls: usize) {
         let (Some(template), Some(written)) = (&self.unadmitted, self.pulls.first()) else { return };
         let admitted = pod.spec.container_images();
         let comes_from = |(container, written): &(String, String)| {
@@ -179,6 +184,9 @@ impl Entry {
         let added = facts.secrets.iter().filter(|name| !secrets.contains(name));
         let added_secrets: Vec<String> = added.take(MAX_SECRETS).cloned().collect();
         let mut pulls = pulls_of(&facts.namespace, &written.owner, &pod.spec);
+        if pulls.len() > max_pulls {
+            return;
+        }
         for pull in &mut pulls {
             pull.secrets = secrets.clone();
             pull.added_secrets = added_secrets.clone();
@@ -261,14 +269,16 @@ impl NextPull {
         // A container that waits shows the image of its last run, which may be another.
         let started =
             pod.states().find(|it| has_image(&it.name) && it.state.waiting.is_none() && !it.image_id.is_empty());
-        match started.map(|status| status.image_id.rsplit_once('@')) {
-            // These are the names that ctr and podman give to what they load.
-            Some(Some((name, digest))) if !name.contains("/import-") && !name.starts_with("localhost/") => {
-                in_use.digest.get_or_insert_with(|| digest.to_owned());
+        if let Some(status) = started {
+            match status.image_id.rsplit_once('@') {
+                // These are the names that ctr and podman give to what they load.
+                Some((name, digest)) if !name.contains("/import-") && !name.starts_with("localhost/") => {
+                    in_use.digest.get_or_insert_with(|| digest.to_owned());
+                }
+                _ => in_use.is_loaded_by_hand = true,
             }
-            Some(_) => in_use.is_loaded_by_hand = true,
-            None if pod.spec.volumes.iter().any(|volume| volume.image.is_some()) && pod.status.phase == "Running" => {}
-            None => return,
+        } else if pod.status.phase != "Running" || pod.spec.volumes.iter().all(|volume| volume.image.is_none()) {
+            return;
         }
         if pod.is_over() {
             return;

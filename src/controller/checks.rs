@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::Context;
-use super::state::messages::{Check, Forecast, Input, WatchScope};
+use super::state::messages::{Check, CheckResult, Input, WatchScope};
 use crate::cluster::error_message;
 use crate::cluster::workloads::NextPull;
 use crate::model::cause::Category;
@@ -19,9 +19,8 @@ use crate::model::early_warning::{ImageInUse, NotChecked};
 use crate::model::evidence::{AgentStatus, Evidence, Subject, Trigger};
 use crate::model::observation::Freshness;
 use crate::model::reference::Reference;
+use crate::probe::REJECTED_LOGIN_PAUSE;
 
-/// As long as a prober remembers a rejection.
-const KEEP_REFUSALS_FOR: Duration = Duration::from_secs(60 * 60);
 /// The workloads of one check, and of the next few, share the reads of their Secrets.
 const MAX_SECRET_AGE: Duration = Duration::from_secs(5);
 
@@ -35,7 +34,7 @@ pub struct Refusals(Mutex<HashMap<Logins, (Instant, String)>>);
 type ReadError = Arc<kube::Error>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Look {
+enum Pass {
     /// At the workload as it was listed. Any node's replay with the same logins will do.
     First,
     /// At the workload as it is now.
@@ -80,32 +79,34 @@ pub async fn check_image(context: &Context, image: String, pulls: Vec<Check>) ->
         asked: HashMap::new(),
         accounts: HashMap::new(),
     };
-    let mut forecasts = Vec::new();
+    let mut results = Vec::new();
     for Check { pull, was_at_risk } in pulls {
-        let forecast = Box::pin(check.forecast(&pull, was_at_risk)).await.unwrap_or_else(|_| {
+        let result = Box::pin(check.check(&pull, was_at_risk)).await.unwrap_or_else(|_| {
             context.metrics.error("read");
-            Forecast::NotChecked(NotChecked::ReadFailed)
+            CheckResult::NotChecked(NotChecked::ReadFailed)
         });
-        context.metrics.checked(&forecast);
-        forecasts.push((pull, forecast));
+        context.metrics.checked(&result);
+        results.push((pull, result));
     }
-    Input::ImageChecked { image, began, forecasts }
+    Input::ImageChecked { image, began, results }
 }
 
 impl ImageCheck<'_> {
     /// The list may be an interval old, so a workload is read again before it is said to be at risk.
-    async fn forecast(&mut self, listed: &NextPull, was_at_risk: bool) -> Result<Forecast, ReadError> {
+    async fn check(&mut self, listed: &NextPull, was_at_risk: bool) -> Result<CheckResult, ReadError> {
         if !was_at_risk {
-            let forecast = self.judge(listed, listed.subject(), listed.in_use.clone(), Look::First).await?;
-            if !matches!(forecast, Forecast::AtRisk(..)) {
-                return Ok(forecast);
+            let result = self.judge(listed, listed.subject(), listed.in_use.clone(), Pass::First).await?;
+            if !matches!(result, CheckResult::AtRisk(..)) {
+                return Ok(result);
             }
         }
         let cluster = &self.context.cluster;
-        let Some((mut pull, owner)) = cluster.read_again(listed).await? else { return Ok(Forecast::NotNeeded) };
+        let permits = self.context.reads.acquire(&listed.diagnosis.namespace).await;
+        let Some((mut pull, owner)) = cluster.read_again(listed).await? else { return Ok(CheckResult::NotNeeded) };
+        drop(permits);
         pull.in_use.has_passed_before = listed.in_use.has_passed_before;
         let in_use = ImageInUse { nodes: cluster.nodes_holding(&pull).await?, ..pull.in_use.clone() };
-        self.judge(&pull, Subject { owner, ..pull.subject() }, in_use, Look::Final).await
+        self.judge(&pull, Subject { owner, ..pull.subject() }, in_use, Pass::Final).await
     }
 
     async fn judge(
@@ -113,16 +114,16 @@ impl ImageCheck<'_> {
         pull: &NextPull,
         subject: Subject,
         in_use: ImageInUse,
-        look: Look,
-    ) -> Result<Forecast, ReadError> {
+        pass: Pass,
+    ) -> Result<CheckResult, ReadError> {
         let credentials = self.credentials(pull).await?;
         let image = Reference::parse(&pull.image).ok();
         let ids = image.iter().flat_map(|image| credentials.logins(image)).map(|login| login.id()).collect();
         let logins: Logins = (image.map(|image| image.host).unwrap_or_default(), ids);
-        if self.passing.contains(&logins) && look == Look::First && credentials.undecodable().is_none() {
-            return Ok(Forecast::Pulls);
+        if self.passing.contains(&logins) && pass == Pass::First && credentials.undecodable().is_none() {
+            return Ok(CheckResult::Pulls);
         }
-        let (node, agent) = self.position(pull, &logins, look);
+        let (node, agent) = self.position(pull, &logins, pass);
         let trigger = Trigger::EarlyWarning(in_use.clone());
         let mut evidence = Evidence { subject, trigger, credentials: Some(credentials), agent, ..Evidence::default() };
         if let Some(name) = &node {
@@ -138,7 +139,7 @@ impl ImageCheck<'_> {
         if verdict.outcome.passes() {
             self.passing.push(logins);
         }
-        Ok(Forecast::of(verdict, in_use))
+        Ok(CheckResult::of(verdict, in_use))
     }
 
     /// As at admission, a pod that lists no Secret gets its ServiceAccount's.
@@ -160,11 +161,11 @@ impl ImageCheck<'_> {
     }
 
     /// The node whose facts count, and who replays. A login goes only to a node that has been given it for a pod.
-    fn position(&self, pull: &NextPull, logins: &Logins, look: Look) -> (Option<String>, AgentStatus) {
+    fn position(&self, pull: &NextPull, logins: &Logins, pass: Pass) -> (Option<String>, AgentStatus) {
         let own = pull.nodes().first().cloned();
         let Some(agents) = &self.context.agents else { return (own, AgentStatus::NotInstalled) };
         // Another node may have other mirrors, so a warning rests on the workload's own.
-        let shared = if look == Look::Final { None } else { self.asked.get(logins).cloned() };
+        let shared = if pass == Pass::Final { None } else { self.asked.get(logins).cloned() };
         let mut candidates = self.context.refusals.node(logins).into_iter().chain(shared).chain(pull.nodes().to_vec());
         if let Some(node) = candidates.find(|node| agents.is_connected(node)) {
             return (Some(node), AgentStatus::Ready);
@@ -179,12 +180,12 @@ impl ImageCheck<'_> {
 
 impl Refusals {
     fn node(&self, logins: &Logins) -> Option<String> {
-        self.0.lock().get(logins).filter(|(at, _)| at.elapsed() < KEEP_REFUSALS_FOR).map(|(_, node)| node.clone())
+        self.0.lock().get(logins).filter(|(at, _)| at.elapsed() < REJECTED_LOGIN_PAUSE).map(|(_, node)| node.clone())
     }
 
     fn note(&self, logins: Logins, node: String) {
         let mut refusals = self.0.lock();
-        refusals.retain(|_, (at, _)| at.elapsed() < KEEP_REFUSALS_FOR);
+        refusals.retain(|_, (at, _)| at.elapsed() < REJECTED_LOGIN_PAUSE);
         refusals.insert(logins, (Instant::now(), node));
     }
 }

@@ -163,7 +163,8 @@ impl Election {
         if holder.as_ref().is_some_and(|holder| *holder != self.identity) && !has_lapsed(&lease) {
             return Ok(false);
         }
-        let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
+        let spec = lease.spec.get_or_insert_default();
+        let now = Some(MicroTime(Timestamp::now()));
         if holder.as_ref() != Some(&self.identity) {
             spec.acquire_time = now.clone();
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));

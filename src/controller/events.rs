@@ -196,7 +196,10 @@ async fn involved_object(context: &Context, wanted: &WantedEvent) -> Result<Obje
     let pod = &wanted.failure.pod;
     let workload = match wanted.involved_object {
         InvolvedObject::Pod => None,
-        InvolvedObject::Workload => context.cluster.top_owner(pod).await?,
+        // The API server doesn't check the name in an owner reference, and an event's name is made from it.
+        InvolvedObject::Workload => {
+            context.cluster.top_owner(pod).await?.filter(|owner| text::is_object_name(&owner.name))
+        }
     };
     let (api_version, kind, name, uid) = match workload {
         Some(owner) => (owner.api_version, owner.kind, owner.name, owner.uid),

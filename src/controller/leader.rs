@@ -136,7 +136,11 @@ impl Leader {
                 context.unsynced.fetch_sub(1, Ordering::Relaxed);
             }
             Action::NamespaceFull { pod } => {
-                warn!(namespace = pod.namespace, pod = pod.name, "no diagnosis: the namespace has as many as it may");
+                warn!(
+                    namespace = pod.namespace,
+                    pod = pod.name,
+                    "no diagnosis: the namespace, or the cluster, has as many as it may"
+                );
                 context.metrics.dropped("namespace_limit");
             }
             Action::PullFinished { registry, took } => context.metrics.pull_finished(registry, took),

@@ -16,7 +16,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::state::messages::Forecast;
+use super::state::messages::CheckResult;
 use crate::agent::Agents;
 use crate::api::{PullDiagnosisSpec, PullDiagnosisStatus};
 use crate::model::evidence::Position;
@@ -158,12 +158,12 @@ impl Metrics {
         self.dropped.get_or_create(&[("reason", reason)]).inc();
     }
 
-    pub fn checked(&self, forecast: &Forecast) {
-        let (result, reason) = match forecast {
-            Forecast::Pulls => ("Pulls", ""),
-            Forecast::AtRisk(..) => ("AtRisk", ""),
-            Forecast::NotChecked(why) => ("NotChecked", why.name()),
-            Forecast::NotNeeded => return,
+    pub fn checked(&self, result: &CheckResult) {
+        let (result, reason) = match result {
+            CheckResult::Pulls => ("Pulls", ""),
+            CheckResult::AtRisk(..) => ("AtRisk", ""),
+            CheckResult::NotChecked(why) => ("NotChecked", why.name()),
+            CheckResult::NotNeeded => return,
         };
         self.checks.get_or_create(&[("result", result), ("reason", reason)]).inc();
     }

@@ -36,7 +36,7 @@ use self::diagnoses::Diagnoses;
 use self::early_warning::EarlyWarning;
 use self::members::Change;
 use self::messages::{Action, Input, WatchScope};
-use self::resolution::Sighting;
+use self::resolution::WatchEvent;
 pub use self::step::{POLL, Settings};
 use self::tracker::Tracker;
 use crate::cluster::pulls::ENDINGS;
@@ -100,12 +100,12 @@ impl State {
             Input::WorkloadRead { owner_uid, workload } => self.tracker.members.on_workload(&owner_uid, workload),
             Input::Reply(id, reply) => self.diagnoses.on_reply(id, reply, now),
             Input::WorkloadsListed(scope, pulls) => self.on_workloads(scope, pulls, now),
-            Input::ImageChecked { image, began, forecasts } => {
+            Input::ImageChecked { image, began, results } => {
                 if let Some(early_warning) = &mut self.early_warning {
-                    early_warning.on_checked(&image, &forecasts, now);
+                    early_warning.on_checked(&image, &results, now);
                 }
-                for (pull, forecast) in forecasts {
-                    self.diagnoses.on_forecast(&pull, forecast, began, now);
+                for (pull, result) in results {
+                    self.diagnoses.on_check_result(&pull, result, began, now);
                 }
             }
         }
@@ -153,7 +153,7 @@ impl State {
     }
 
     fn on_pod(&mut self, scope: &WatchScope, event: Event<Pod>, now: Timestamp) {
-        let (pod, sighting) = match event {
+        let (pod, watch_event) = match event {
             Event::Init => return self.tracker.on_list_start(scope),
             Event::InitDone => {
                 if let Some(lists) = self.unsynced.get_mut(scope) {
@@ -161,22 +161,23 @@ impl State {
                 }
                 return self.tracker.on_list_end(scope, now);
             }
-            Event::InitApply(pod) => (pod, Sighting::Listed),
-            Event::Apply(pod) => (pod, Sighting::Changed),
-            Event::Delete(pod) => (pod, Sighting::Deleted),
+            Event::InitApply(pod) => (pod, WatchEvent::Listed),
+            Event::Apply(pod) => (pod, WatchEvent::Changed),
+            Event::Delete(pod) => (pod, WatchEvent::Deleted),
         };
-        match sighting {
-            Sighting::Listed => self.tracker.on_pod(&pod, false, now),
-            Sighting::Changed => self.tracker.on_pod(&pod, true, now),
-            Sighting::Deleted => self.tracker.on_pod_deleted(&pod, now),
+        match watch_event {
+            WatchEvent::Listed => self.tracker.on_pod(&pod, false, now),
+            WatchEvent::Changed => self.tracker.on_pod(&pod, true, now),
+            WatchEvent::Deleted => self.tracker.on_pod_deleted(&pod, now),
         }
-        if let (Sighting::Deleted, Some(early_warning)) = (sighting, &mut self.early_warning) {
+        if let (WatchEvent::Deleted, Some(early_warning)) = (watch_event, &mut self.early_warning) {
             early_warning.on_pod_deleted(&pod, now);
         }
         self.apply_changes(now);
         // A counted pod is no member of its diagnosis, which must not take it for one that has yet to fail.
-        let is_counted = self.tracker.pods.is_counted(&ObjectKey::of(&pod));
-        self.diagnoses.on_pod(&pod, if is_counted { Sighting::Deleted } else { sighting }, now);
+        let key = ObjectKey::of(&pod);
+        let watch_event = if self.tracker.pods.is_counted(&key) { WatchEvent::Deleted } else { watch_event };
+        self.diagnoses.on_pod(&pod, watch_event, self.tracker.pods.is_left_out(&key), now);
     }
 
     fn on_pod_event(&mut self, scope: &WatchScope, event: Event<PodEvent>, now: Timestamp) {

@@ -1,9 +1,9 @@
 //! The controller's decisions and the real rules, played against a model of a cluster on a simulated clock.
 
 mod api_server;
+mod check_results;
 mod downloads;
 mod early_warning;
-mod forecasts;
 mod histories;
 mod invariants;
 mod kubelet;
@@ -11,7 +11,7 @@ mod outages;
 mod overload;
 mod replies;
 mod scenarios;
-mod simulation;
+pub(super) mod simulation;
 mod without_error;
 mod world;
 

@@ -144,7 +144,8 @@ pub fn open_registry(plan: &Plan, tags: &[&str]) -> Vec<Attempt> {
 
 /// A registry that lets in only [`GOOD_PASSWORD`], and knows `no-access` without letting it in.
 fn private_registry(plan: &Plan) -> Vec<Attempt> {
-    let (host, reply) = (plan.image.api_host(), || Reply { status: 401, ..Reply::default() });
+    let host = plan.image.api_host();
+    let reply = || Reply { status: 401, ..Reply::default() };
     if plan.logins.is_empty() {
         return vec![attempt(
             host,

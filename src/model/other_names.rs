@@ -79,7 +79,8 @@ pub fn at_similar_host(image: &Reference, known: &[String]) -> Option<Reference>
 }
 
 pub fn is_slip_of_host(written: &str, meant: &str) -> bool {
-    let (name, other) = (split_host_port(written).0, split_host_port(meant).0);
+    let name = split_host_port(written).0;
+    let other = split_host_port(meant).0;
     // Neighbouring addresses are other machines.
     let is_address = name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
     let allowed = if other.len() > 8 { 2 } else { 1 };

@@ -133,7 +133,7 @@ impl TryFrom<String> for Reference {
 pub fn split_host_port(host: &str) -> (&str, Option<u16>) {
     let split = host.rsplit_once(':').and_then(|(name, port)| {
         let is_port = (!name.contains(':') || name.ends_with(']')) && port.bytes().all(|b| b.is_ascii_digit());
-        Some((name, Some(port.parse().ok().filter(|_| is_port)?)))
+        if is_port { Some((name, Some(port.parse().ok()?))) } else { None }
     });
     split.unwrap_or((host, None))
 }

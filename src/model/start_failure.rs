@@ -47,9 +47,10 @@ impl StartFailure {
                 .then(|| Self::new(Sign::ExitsAtOnce, ""));
         }
         // The message may be the end of the application's log, in which any words can stand.
-        let mut lines = message.lines();
-        let only_line = lines.next().filter(|_| lines.next().is_none())?;
-        Self::from_text(only_line).filter(|failure| failure.sign == Sign::ExecFormatError)
+        if message.lines().count() > 1 {
+            return None;
+        }
+        Self::from_text(message.lines().next()?).filter(|failure| failure.sign == Sign::ExecFormatError)
     }
 
     /// Whether a run that ended with this code may have failed as a crash of ours does, however long it took.

@@ -153,7 +153,8 @@ impl Symptom {
 
     fn of_message(message: &str) -> Symptom {
         if let Some((name, error)) = structure::invalid_name(message) {
-            let (image, text) = (Some(text::clean(name, facts::MAX_IMAGE_BYTES)), text::clean(error, MAX_TEXT_BYTES));
+            let image = Some(text::clean(name, facts::MAX_IMAGE_BYTES));
+            let text = text::clean(error, MAX_TEXT_BYTES);
             return Symptom { image, text, ..Self::of_error("InvalidImageName") };
         }
         let mut attempts: Vec<Symptom> = structure::attempts(message).into_iter().map(Self::of_attempt).collect();

@@ -56,7 +56,8 @@ pub fn with_other_prefix(tag: &str) -> Option<String> {
 
 /// How far `wanted` is from `tag`, if it reads as a slip for it. Another version number is never a slip.
 fn slip(wanted: &str, tag: &str) -> Option<usize> {
-    let (a, b) = (plain(wanted), plain(tag));
+    let a = plain(wanted);
+    let b = plain(tag);
     let is_commit =
         |tag: &str| tag.len() >= 7 && tag.bytes().all(|b| b.is_ascii_hexdigit()) && tag.contains(char::is_alphabetic);
     let spelling = strsim::osa_distance(wanted, tag);

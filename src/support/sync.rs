@@ -129,7 +129,8 @@ mod tests {
 
     #[tokio::test]
     async fn equal_requests_share_work_until_the_result_is_unusable() {
-        let (shared, runs) = (Shared::new(Duration::from_secs(3600)), Cell::new(0));
+        let shared = Shared::new(Duration::from_secs(3600));
+        let runs = Cell::new(0);
         let work = || async {
             tokio::task::yield_now().await;
             runs.set(runs.get() + 1);
@@ -145,7 +146,8 @@ mod tests {
     async fn a_key_with_a_backlog_does_not_queue_ahead_of_another() {
         let limit = FairLimit::new(1, 1);
         let held = limit.acquire("noisy").await;
-        let (mut noisy, mut quiet) = (Box::pin(limit.acquire("noisy")), Box::pin(limit.acquire("quiet")));
+        let mut noisy = Box::pin(limit.acquire("noisy"));
+        let mut quiet = Box::pin(limit.acquire("quiet"));
         assert!((&mut noisy).now_or_never().is_none() && (&mut quiet).now_or_never().is_none());
         drop(held);
         assert!((&mut noisy).now_or_never().is_none() && quiet.now_or_never().is_some());

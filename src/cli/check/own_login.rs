@@ -54,7 +54,8 @@ async fn look_up(server: String) -> Lookup {
     }
     // The error's own words may quote a password.
     if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&config) {
-        let (line, column) = (error.line(), error.column());
+        let line = error.line();
+        let column = error.column();
         return failure(&format!("it is malformed: its JSON breaks at line {line}, column {column}"));
     }
     let key = server.clone();

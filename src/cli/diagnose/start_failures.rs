@@ -19,7 +19,8 @@ pub async fn without_sound_images(
         let verdict = investigator.investigate(&mut cluster.evidence(failure).await.map_err(unread)?).await;
         let is_at_fault = verdict.cause != Cause::Unknown;
         if !is_at_fault && (verdict.probes.is_empty() || verdict.failed_step(&Position::Local).is_some()) {
-            let (image, pod) = (failure.shown_image(), &failure.pod.name);
+            let image = failure.shown_image();
+            let pod = &failure.pod.name;
             output::warn(&format!("can't read {image} from this machine, so it may be why pod {pod} doesn't start"));
         }
         anyhow::Ok((image, is_at_fault))

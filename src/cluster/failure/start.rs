@@ -13,7 +13,9 @@ impl Pod {
             let mut failure = start_failure(status)?;
             let (used, image) = self.spec.pulls().find(|(used, _)| used.container() == Some(&status.name))?;
             // The pod may have been given another image since that run.
-            failure.digest.take_if(|_| !is_same_image(&status.image, image));
+            if !is_same_image(&status.image, image) {
+                failure.digest = None;
+            }
             Some(self.new_failure(image.to_owned(), used, None, Trigger::WontStart(failure)))
         })
     }

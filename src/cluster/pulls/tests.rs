@@ -77,3 +77,20 @@ fn a_restart_of_kubelet_ends_a_deleted_pods_pull() {
     observe(&mut pulls, (3, PULLING, "b"));
     assert_eq!((pulls.len(), queue(&pulls, "b")), (1, None));
 }
+
+#[test]
+fn one_namespaces_events_leave_room_for_the_others() {
+    let mut pulls = Pulls::default();
+    for number in 0..MAX_OPEN_PULLS {
+        let event = json!({
+            "metadata": {"namespace": "noisy", "resourceVersion": "1"},
+            "involvedObject": {"name": "web", "uid": number.to_string()},
+            "source": {"host": format!("invented-{}", number / 100)},
+            "reason": PULLING,
+            "message": "Pulling image \"app\"",
+        });
+        pulls.observe(&serde_json::from_value(event).unwrap(), true, NOW);
+    }
+    observe(&mut pulls, (2, PULLING, "quiet"));
+    assert!(pulls.get("quiet").is_some());
+}

@@ -6,7 +6,6 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{KINDS, NextPull, WorkloadObject, Workloads, has_opted_out};
 use crate::cluster::calls::{visit, with_deadline};
@@ -63,14 +62,17 @@ impl Cluster {
         let mut owner = pull.subject().owner;
         let kind = KINDS.into_iter().find(|kind| *kind == (&*pull.owner.api_version, &*pull.owner.kind));
         if let (Some(kind), Some(path), Some(owner)) = (kind, owner::path(namespace, &pull.owner), &mut owner) {
-            let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
-            let object: Value = match with_deadline(self.client.request(request)).await {
+            let object = match self.read_object(&path).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
                 read => read?,
             };
             workloads.add_workload(kind, WorkloadObject::deserialize(&object).map_err(kube::Error::SerdeError)?);
             let object = OwnerObject::read(object);
             selector.extend(object.selector.iter().map(|(key, value)| format!("{key}={value}")));
+            // A CronJob has no selector, but every Job's pods have this label.
+            if pull.owner.kind == "CronJob" {
+                selector.push("batch.kubernetes.io/job-name".to_owned());
+            }
             owner.template_secrets = Some(object.template.secret_names());
             owner.template_images = Some(object.template.container_images());
             owner.manager = object.manager;

@@ -118,3 +118,10 @@ fn a_namespace_beyond_its_limit_leaves_room_for_the_others() {
     assert_eq!(workloads.left_out, 3);
     assert!(workloads.into_pulls().iter().any(|pull| pull.diagnosis.namespace == "quiet"));
 }
+
+#[test]
+fn injected_images_count_against_the_limit() {
+    let mut objects = vec![(DEPLOYMENT, workload("web", "app"))];
+    objects.extend((1..MAX_PULLS_PER_NAMESPACE).map(|number| (DEPLOYMENT, workload(&format!("w{number}"), "app"))));
+    assert_eq!(pulls(&objects, &[web_pod(&["app", "sidecar"])]).len(), MAX_PULLS_PER_NAMESPACE);
+}

@@ -1,7 +1,8 @@
-//! All diagnoses: which of them an input concerns, when each decides, and the limit for a namespace.
+//! All diagnoses: which of them an input concerns, when each decides, and the limits on their number.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -9,16 +10,16 @@ use kube::runtime::watcher::Event;
 
 use super::diagnosis::Diagnosis;
 use super::early_warning::registry_of;
-use super::messages::{Action, CallId, Forecast, Reply, WatchScope};
+use super::messages::{Action, CallId, CheckResult, Reply, WatchScope};
 use super::nodes::Nodes;
 use super::outages::Outages;
-use super::resolution::Sighting;
+use super::resolution::WatchEvent;
 use super::step::{POLL, Settings, Step};
 use crate::api::PullDiagnosis;
 use crate::cluster::group::{self, Group, Member};
 use crate::cluster::status::Ending;
 use crate::cluster::workloads::NextPull;
-use crate::cluster::{FailureEnd, ObjectKey, Pod};
+use crate::cluster::{Failure, FailureEnd, ObjectKey, Pod};
 use crate::model::long_pull::Progress;
 
 pub struct Diagnoses {
@@ -26,9 +27,11 @@ pub struct Diagnoses {
     nodes: Nodes,
     outages: Outages,
     entries: BTreeMap<ObjectKey, Box<Entry>>,
-    /// Failing pods whose namespace has no room for their diagnosis.
+    /// Failing pods whose diagnosis has no room.
     waiting: BTreeMap<ObjectKey, Group>,
     waiting_pods: usize,
+    /// Whether a place may have come free since the waiting pods of all namespaces were last tried.
+    may_have_room: bool,
     /// The UIDs of stored objects that the list under way has yet to give.
     unlisted: BTreeMap<ObjectKey, Option<String>>,
     /// Those that have had an input since they last decided.
@@ -50,7 +53,14 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
     Failure,
+    LongPull,
     EarlyWarning,
+}
+
+impl Need {
+    fn of<'a>(mut failures: impl Iterator<Item = &'a Arc<Failure>>) -> Need {
+        if failures.all(|failure| failure.is_taking_long()) { Need::LongPull } else { Need::Failure }
+    }
 }
 
 impl Diagnoses {
@@ -62,6 +72,7 @@ impl Diagnoses {
             entries: BTreeMap::new(),
             waiting: BTreeMap::new(),
             waiting_pods: 0,
+            may_have_room: false,
             unlisted: BTreeMap::new(),
             awake: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -73,9 +84,12 @@ impl Diagnoses {
 
     pub fn join(&mut self, member: Member, now: Timestamp) -> Option<Action> {
         let key = member.diagnosis();
-        let has_room = self.entries.contains_key(&key)
-            || (!self.waiting.contains_key(&key) && self.make_room(&key, Need::Failure));
-        if has_room {
+        let need = Need::of([&member.failure].into_iter());
+        let was_refused = self
+            .waiting
+            .get(&key)
+            .is_some_and(|group| need == Need::LongPull || Need::of(group.failures()) == Need::Failure);
+        if self.entries.contains_key(&key) || (!was_refused && self.make_room(&key, need)) {
             self.admit(key, now).join(member, now);
             return None;
         }
@@ -85,7 +99,7 @@ impl Diagnoses {
         group.insert(member).then_some(Action::NamespaceFull { pod })
     }
 
-    /// How many pods have no diagnosis because their namespace is full.
+    /// How many pods wait for room for their diagnosis.
     pub fn waiting_pods(&self) -> usize {
         self.waiting_pods
     }
@@ -104,11 +118,13 @@ impl Diagnoses {
         }
     }
 
-    pub fn on_pod(&mut self, pod: &Pod, sighting: Sighting, now: Timestamp) {
+    pub fn on_pod(&mut self, pod: &Pod, watch_event: WatchEvent, is_left_out: bool, now: Timestamp) {
         let namespace = pod.namespace().unwrap_or_default();
         let entries = self.entries.range_mut(ObjectKey::first_in(&namespace)..);
         for (key, entry) in entries.take_while(|(key, _)| key.namespace == namespace) {
-            if entry.diagnosis.on_pod(pod, sighting, now) {
+            if entry.diagnosis.on_pod(pod, watch_event, now) {
+                // Its pod still fails, so it must not be resolved.
+                entry.diagnosis.is_evicted |= is_left_out;
                 self.awake.insert(key.clone());
             }
         }
@@ -149,13 +165,13 @@ impl Diagnoses {
     }
 
     /// `began` is when the check did.
-    pub fn on_forecast(&mut self, pull: &NextPull, forecast: Forecast, began: Timestamp, now: Timestamp) {
+    pub fn on_check_result(&mut self, pull: &NextPull, result: CheckResult, began: Timestamp, now: Timestamp) {
         let key = &pull.diagnosis;
-        match forecast {
-            Forecast::Pulls => self.end_risk(key, Ending::Pullable),
-            Forecast::NotChecked(why) if why.may_pass() => {}
-            Forecast::NotChecked(_) | Forecast::NotNeeded => self.end_risk(key, Ending::NoLongerChecked),
-            Forecast::AtRisk(verdict, in_use) => {
+        match result {
+            CheckResult::Pulls => self.end_risk(key, Ending::Pullable),
+            CheckResult::NotChecked(why) if why.may_pass() => {}
+            CheckResult::NotChecked(_) | CheckResult::NotNeeded => self.end_risk(key, Ending::NoLongerChecked),
+            CheckResult::AtRisk(verdict, in_use) => {
                 let is_known = self.entries.contains_key(key);
                 if is_known || (!self.waiting.contains_key(key) && self.make_room(key, Need::EarlyWarning)) {
                     self.admit(key.clone(), now).on_risk(pull.spec(), &verdict, in_use, began, now);
@@ -220,6 +236,10 @@ impl Diagnoses {
                     self.step(&key, now, actions);
                 }
             }
+            if std::mem::take(&mut self.may_have_room) {
+                self.admit_waiting_everywhere(now);
+                continue;
+            }
             let (notices, next_notice) = self.outages.decide(self.settings.recheck_interval, now);
             if notices.is_empty() {
                 return self.timers.first().map(|(at, _)| *at).into_iter().chain(next_notice).min();
@@ -272,6 +292,7 @@ impl Diagnoses {
         }
         if may_make_room {
             self.admit_waiting(&key.namespace, now);
+            self.may_have_room = true;
         }
     }
 
@@ -299,27 +320,46 @@ impl Diagnoses {
         diagnosis
     }
 
-    fn admit_waiting(&mut self, namespace: &str, now: Timestamp) {
+    /// Returns whether all have found room.
+    fn admit_waiting(&mut self, namespace: &str, now: Timestamp) -> bool {
         loop {
-            let next = in_namespace(&self.waiting, namespace).next().map(|(key, _)| key.clone());
-            match next {
-                Some(key) if self.make_room(&key, Need::Failure) => self.admit(key, now),
-                _ => return,
+            let next = in_namespace(&self.waiting, namespace).next();
+            let Some((key, need)) = next.map(|(key, group)| (key.clone(), Need::of(group.failures()))) else {
+                return true;
             };
+            if !self.make_room(&key, need) {
+                return false;
+            }
+            self.admit(key, now);
         }
     }
 
-    /// The tracker bounds and shares out the failures of all namespaces, so across them only the others make way.
+    fn admit_waiting_everywhere(&mut self, now: Timestamp) {
+        let mut next = self.waiting.keys().next().map(|key| key.namespace.clone());
+        while let Some(namespace) = next {
+            if !self.is_full(&namespace) && !self.admit_waiting(&namespace, now) && !self.is_full(&namespace) {
+                // It is the limit for all namespaces that has refused.
+                return;
+            }
+            let mut later = self.waiting.range(ObjectKey::first_in(&namespace)..).map(|(key, _)| &key.namespace);
+            next = later.find(|other| **other != namespace).cloned();
+        }
+    }
+
+    fn is_full(&self, namespace: &str) -> bool {
+        staying(in_namespace(&self.entries, namespace)).count() >= self.settings.max_diagnoses_per_namespace
+    }
+
+    /// The tracker bounds the failures of all namespaces and shares them out, so the limit for all refuses none. It
+    /// doesn't count pulls that take long.
     fn make_room(&mut self, key: &ObjectKey, need: Need) -> bool {
-        let is_staying = |(_, entry): &(&ObjectKey, &Box<Entry>)| !entry.diagnosis.is_evicted;
-        let in_namespace = || in_namespace(&self.entries, &key.namespace).filter(is_staying);
-        let everywhere = || self.entries.iter().filter(is_staying);
+        let everywhere = || staying(self.entries.iter());
         let max = self.settings.max_diagnoses;
-        let is_namespace_full = in_namespace().count() >= self.settings.max_diagnoses_per_namespace;
+        let is_namespace_full = self.is_full(&key.namespace);
         let leaving = if is_namespace_full {
-            least_needed(in_namespace(), need)
+            least_needed(staying(in_namespace(&self.entries, &key.namespace)), need)
         } else if self.entries.len() >= max && everywhere().count() >= max {
-            let without_pods = || everywhere().find(|(_, entry)| !entry.diagnosis.has_pods() && need == Need::Failure);
+            let without_pods = || everywhere().find(|(_, diagnosis)| !diagnosis.has_pods() && need == Need::Failure);
             least_needed(everywhere(), need).or_else(|| Some(without_pods()?.0.clone()))
         } else {
             return true;
@@ -332,11 +372,17 @@ impl Diagnoses {
     }
 }
 
+fn staying<'a>(
+    entries: impl Iterator<Item = (&'a ObjectKey, &'a Box<Entry>)>,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a Diagnosis)> {
+    entries.map(|(key, entry)| (key, &entry.diagnosis)).filter(|(_, diagnosis)| !diagnosis.is_evicted)
+}
+
 /// The diagnosis that has been resolved for longest makes way. For a failure, an early warning does too.
-fn least_needed<'a>(entries: impl Iterator<Item = (&'a ObjectKey, &'a Box<Entry>)>, need: Need) -> Option<ObjectKey> {
-    let rank = |(key, entry): (&'a ObjectKey, &'a Box<Entry>)| match entry.diagnosis.resolved_at() {
+fn least_needed<'a>(entries: impl Iterator<Item = (&'a ObjectKey, &'a Diagnosis)>, need: Need) -> Option<ObjectKey> {
+    let rank = |(key, diagnosis): (&'a ObjectKey, &Diagnosis)| match diagnosis.resolved_at() {
         Some(resolved_at) => Some((resolved_at, key)),
-        None if need == Need::Failure && entry.diagnosis.is_at_risk() => Some((Timestamp::MAX, key)),
+        None if need != Need::EarlyWarning && diagnosis.is_at_risk() => Some((Timestamp::MAX, key)),
         None => None,
     };
     entries.filter_map(rank).min().map(|(_, key)| key.clone())

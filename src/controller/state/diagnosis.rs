@@ -11,7 +11,7 @@ use super::investigation::Investigation;
 use super::messages::{Action, Announcement, CallId, Reply, WriteResult};
 use super::nodes::Nodes;
 use super::outages::{Notice, Outages, Part, Probing};
-use super::resolution::{Resolution, Sighting};
+use super::resolution::{Resolution, WatchEvent};
 use super::risk::{self, Risk};
 use super::step::Step;
 use super::stored::Stored;
@@ -49,8 +49,7 @@ pub struct Diagnosis {
     /// How many pods have joined that the metrics haven't counted.
     uncounted: u64,
     is_reported: bool,
-    /// A hash of them.
-    reported_labels: u64,
+    reported_labels_hash: u64,
     is_announced: bool,
     /// Set on a diagnosis without pods whose place is needed before its time.
     pub is_evicted: bool,
@@ -130,9 +129,9 @@ impl Diagnosis {
     }
 
     /// Any pod of the namespace. Returns whether it calls for a decision.
-    pub fn on_pod(&mut self, pod: &Pod, sighting: Sighting, now: Timestamp) -> bool {
+    pub fn on_pod(&mut self, pod: &Pod, watch_event: WatchEvent, now: Timestamp) -> bool {
         let is_member = pod.metadata.name.as_ref().is_some_and(|name| self.group.contains(name));
-        !is_member && self.resolution.on_pod(&self.group.spec, pod, sighting, now) && !self.has_pods()
+        !is_member && self.resolution.on_pod(&self.group.spec, pod, watch_event, now) && !self.has_pods()
     }
 
     pub fn on_object(&mut self, object: PullDiagnosis) {
@@ -199,7 +198,7 @@ impl Diagnosis {
 
     pub fn on_notice(&mut self, notice: Notice, now: Timestamp) {
         match notice {
-            Notice::Reach(outage) => self.outage = outage,
+            Notice::Counts(outage) => self.outage = outage,
             Notice::Probe => {
                 let endpoint = self.status.as_ref().and_then(|status| status.endpoint.as_ref());
                 for one in self.investigations.iter_mut().filter(|one| one.fails_at(endpoint)) {
@@ -426,9 +425,9 @@ impl Diagnosis {
         }
         let labels = self.object().and_then(|object| object.metadata.labels.clone()).unwrap_or_default();
         let labels_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&labels);
-        if !self.is_reported || new_failures > 0 || labels_hash != self.reported_labels {
+        if !self.is_reported || new_failures > 0 || labels_hash != self.reported_labels_hash {
             self.is_reported = true;
-            self.reported_labels = labels_hash;
+            self.reported_labels_hash = labels_hash;
             step.actions.push(Action::Report {
                 diagnosis: step.diagnosis.clone(),
                 spec: self.group.spec.clone(),

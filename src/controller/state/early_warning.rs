@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::messages::{Action, Check, Forecast, WatchScope};
+use super::messages::{Action, Check, CheckResult, WatchScope};
 use super::step::{self, POLL};
 use crate::cluster::workloads::NextPull;
 use crate::cluster::{ObjectKey, Pod};
@@ -115,7 +115,7 @@ impl EarlyWarning {
     /// A rollout or a scale-down changes what a warning says.
     pub fn on_pod_deleted(&mut self, pod: &Pod, now: Timestamp) {
         let namespace = pod.metadata.namespace.clone().unwrap_or_default();
-        let first = ObjectKey { namespace: namespace.clone(), name: String::new() };
+        let first = ObjectKey::first_in(&namespace);
         let in_namespace = self.at_risk.range(first..).take_while(|(key, _)| key.namespace == namespace);
         for (_, name) in in_namespace.filter(|(_, image)| pod.spec.names_image(image)) {
             let registry = self.registries.get_mut(&registry_of(name));
@@ -126,22 +126,24 @@ impl EarlyWarning {
         }
     }
 
-    pub fn on_checked(&mut self, name: &str, forecasts: &[(Arc<NextPull>, Forecast)], now: Timestamp) {
+    pub fn on_checked(&mut self, name: &str, results: &[(Arc<NextPull>, CheckResult)], now: Timestamp) {
         self.wake_at = Some(now);
         let Some(registry) = self.registries.get_mut(&registry_of(name)) else { return };
-        let is_limited = forecasts.iter().any(|(_, it)| matches!(it, Forecast::NotChecked(NotChecked::RateLimited)));
+        let is_limited = results.iter().any(|(_, it)| matches!(it, CheckResult::NotChecked(NotChecked::RateLimited)));
         registry.is_being_asked = false;
         registry.free_at = step::after(now, if is_limited { PAUSE_AFTER_429 } else { PAUSE });
         let Some(image) = registry.images.get_mut(name) else { return };
         let mut passed = BTreeSet::new();
-        for (pull, forecast) in forecasts {
+        for (pull, result) in results {
             let key = &pull.diagnosis;
-            match forecast {
-                Forecast::AtRisk(..) => drop(self.at_risk.insert(key.clone(), name.to_owned())),
-                Forecast::NotChecked(why) if why.may_pass() => {}
-                Forecast::Pulls | Forecast::NotNeeded | Forecast::NotChecked(_) => drop(self.at_risk.remove(key)),
+            match result {
+                CheckResult::AtRisk(..) => drop(self.at_risk.insert(key.clone(), name.to_owned())),
+                CheckResult::NotChecked(why) if why.may_pass() => {}
+                CheckResult::Pulls | CheckResult::NotNeeded | CheckResult::NotChecked(_) => {
+                    drop(self.at_risk.remove(key))
+                }
             }
-            if matches!(forecast, Forecast::Pulls) && !pull.in_use.has_passed_before {
+            if matches!(result, CheckResult::Pulls) && !pull.in_use.has_passed_before {
                 passed.insert(key);
             }
         }

@@ -17,8 +17,8 @@ mod counted;
 mod tests;
 
 type Failures = Vec<Arc<Failure>>;
-/// A hash of all that the pods of one kind have in common.
-type KindId = u64;
+/// A hash of all that the pods of one group have in common.
+type PodGroupId = u64;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -31,9 +31,9 @@ pub struct Limits {
 pub struct FailingPods {
     limits: Limits,
     tracked: BTreeMap<ObjectKey, Tracked>,
-    kinds: BTreeMap<KindId, Kind>,
+    groups: BTreeMap<PodGroupId, PodGroup>,
     /// By the hash of a counted pod's key.
-    kind_of_counted: BTreeMap<u64, KindId>,
+    group_of_counted: BTreeMap<u64, PodGroupId>,
     /// By namespace, then by the hash of the pod's key: whether the list under way has given the pod.
     left_out: BTreeMap<String, BTreeMap<u64, bool>>,
     left_out_count: usize,
@@ -44,13 +44,13 @@ pub struct FailingPods {
 
 struct Tracked {
     failures: Failures,
-    kind: Option<KindId>,
+    group: Option<PodGroupId>,
     /// What it takes of [`Limits::max_failures`].
     size: usize,
     is_listed: bool,
 }
 
-struct Kind {
+struct PodGroup {
     example: ObjectKey,
     /// A tracked pod on another node, which shows that the fault is not one node's.
     on_other_node: Option<ObjectKey>,
@@ -70,8 +70,8 @@ impl FailingPods {
         FailingPods {
             limits,
             tracked: BTreeMap::new(),
-            kinds: BTreeMap::new(),
-            kind_of_counted: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            group_of_counted: BTreeMap::new(),
             left_out: BTreeMap::new(),
             left_out_count: 0,
             shares: Shares::default(),
@@ -87,14 +87,14 @@ impl FailingPods {
 
     /// A tracked or counted pod's failures. A counted pod's are its example's, under its own name.
     pub fn get(&self, key: &ObjectKey) -> Failures {
-        match self.kind_of_counted.get(&hash(key)).and_then(|id| self.kinds.get(id)) {
-            Some(kind) => kind.counted.failures_of(&key.name, self.tracked(&kind.example)),
+        match self.group_of_counted.get(&hash(key)).and_then(|id| self.groups.get(id)) {
+            Some(group) => group.counted.failures_of(&key.name, self.tracked(&group.example)),
             None => self.tracked(key).to_vec(),
         }
     }
 
     pub fn is_counted(&self, key: &ObjectKey) -> bool {
-        self.kind_of_counted.contains_key(&hash(key))
+        self.group_of_counted.contains_key(&hash(key))
     }
 
     pub fn is_left_out(&self, key: &ObjectKey) -> bool {
@@ -116,9 +116,9 @@ impl FailingPods {
 
     /// With no failures, the pod is forgotten.
     pub fn set(&mut self, key: &ObjectKey, failures: Failures) {
-        let kind = kind_of(&failures);
+        let group = group_of(&failures);
         let keeps_its_place = |known: &Tracked| {
-            known.kind == kind
+            known.group == group
                 && known.failures.len() == failures.len()
                 && known.failures[0].pod.node == failures[0].pod.node
         };
@@ -127,12 +127,15 @@ impl FailingPods {
             self.tracked.entry(key.clone()).and_modify(|known| known.failures = with_count(failures, counted));
             return;
         }
-        if kind.is_some() && self.kind_of_counted.get(&hash(key)) == kind.as_ref() && self.is_same_pod(key, &failures) {
+        if group.is_some()
+            && self.group_of_counted.get(&hash(key)) == group.as_ref()
+            && self.is_same_pod(key, &failures)
+        {
             return;
         }
         let is_listed = self.remove(key);
         if !failures.is_empty() {
-            self.add(key, with_count(failures, 0), kind, is_listed);
+            self.add(key, with_count(failures, 0), group, is_listed);
         }
     }
 
@@ -140,8 +143,8 @@ impl FailingPods {
         for (_, pod) in self.tracked.iter_mut().filter(|(key, _)| scope.contains(key)) {
             pod.is_listed = false;
         }
-        for kind in self.kinds.values_mut().filter(|kind| scope.contains(&kind.example)) {
-            kind.counted.unlist_all();
+        for group in self.groups.values_mut().filter(|group| scope.contains(&group.example)) {
+            group.counted.unlist_all();
         }
         for (_, pods) in
             self.left_out.iter_mut().filter(|(namespace, _)| scope.contains(&ObjectKey::first_in(namespace)))
@@ -153,8 +156,8 @@ impl FailingPods {
     pub fn mark_listed(&mut self, key: &ObjectKey) {
         if let Some(pod) = self.tracked.get_mut(key) {
             pod.is_listed = true;
-        } else if let Some(kind) = self.kind_of_counted.get(&hash(key)).and_then(|id| self.kinds.get_mut(id)) {
-            kind.counted.mark_listed(&key.name);
+        } else if let Some(group) = self.group_of_counted.get(&hash(key)).and_then(|id| self.groups.get_mut(id)) {
+            group.counted.mark_listed(&key.name);
         } else if let Some(is_listed) = self.left_out.get_mut(&key.namespace).and_then(|pods| pods.get_mut(&hash(key)))
         {
             *is_listed = true;
@@ -170,8 +173,8 @@ impl FailingPods {
             !pods.is_empty()
         });
         self.left_out_count = self.left_out.values().map(BTreeMap::len).sum();
-        let kinds = self.kinds.values().filter(|kind| scope.contains(&kind.example));
-        let counted = kinds.flat_map(|kind| kind.counted.unlisted().map(|name| sibling(&kind.example, name)));
+        let groups = self.groups.values().filter(|group| scope.contains(&group.example));
+        let counted = groups.flat_map(|group| group.counted.unlisted().map(|name| sibling(&group.example, name)));
         let tracked = self.tracked.iter().filter(|(key, pod)| !pod.is_listed && scope.contains(key));
         counted.chain(tracked.map(|(key, _)| key.clone())).collect()
     }
@@ -180,31 +183,31 @@ impl FailingPods {
         self.get(key).first().is_some_and(|known| known.pod == failures[0].pod)
     }
 
-    fn add(&mut self, key: &ObjectKey, failures: Failures, kind_id: Option<KindId>, is_listed: bool) {
+    fn add(&mut self, key: &ObjectKey, failures: Failures, group_id: Option<PodGroupId>, is_listed: bool) {
         let is_storm = self.tracked.len() >= self.limits.pods_tracked_in_full;
         let mut size = failures.len();
-        if let Some(id) = kind_id
-            && let Some(kind) = self.kinds.get_mut(&id)
+        if let Some(id) = group_id
+            && let Some(group) = self.groups.get_mut(&id)
             && is_storm
         {
             let pod = &failures[0].pod;
-            let is_elsewhere = self.tracked.get(&kind.example).is_some_and(|it| it.failures[0].pod.node != pod.node);
-            if is_elsewhere && kind.on_other_node.is_none() {
-                kind.on_other_node = Some(key.clone());
+            let is_elsewhere = self.tracked.get(&group.example).is_some_and(|it| it.failures[0].pod.node != pod.node);
+            if is_elsewhere && group.on_other_node.is_none() {
+                group.on_other_node = Some(key.clone());
                 size = 0;
-            } else if kind.counted.insert(pod, is_listed, &mut self.nodes) {
-                self.kind_of_counted.insert(hash(key), id);
+            } else if group.counted.insert(pod, is_listed, &mut self.nodes) {
+                self.group_of_counted.insert(hash(key), id);
                 return self.update_count(id);
             }
         }
         if !self.make_room(&key.namespace, size) {
             return self.leave_out(key, is_listed);
         }
-        if let Some(id) = kind_id {
+        if let Some(id) = group_id {
             let counted = CountedPods::like(&failures[0].pod);
-            self.kinds.entry(id).or_insert_with(|| Kind { example: key.clone(), on_other_node: None, counted });
+            self.groups.entry(id).or_insert_with(|| PodGroup { example: key.clone(), on_other_node: None, counted });
         }
-        self.track(key, Tracked { failures, kind: kind_id, size, is_listed });
+        self.track(key, Tracked { failures, group: group_id, size, is_listed });
     }
 
     fn track(&mut self, key: &ObjectKey, pod: Tracked) {
@@ -224,8 +227,8 @@ impl FailingPods {
             self.replace_example(key, &pod);
             return pod.is_listed;
         }
-        if let Some(id) = self.kind_of_counted.remove(&hash(key)) {
-            let is_listed = self.kinds.get_mut(&id).is_some_and(|kind| kind.counted.remove(&key.name));
+        if let Some(id) = self.group_of_counted.remove(&hash(key)) {
+            let is_listed = self.groups.get_mut(&id).is_some_and(|group| group.counted.remove(&key.name));
             self.update_count(id);
             return is_listed;
         }
@@ -240,38 +243,38 @@ impl FailingPods {
 
     /// If the pod that has gone was an example, a counted pod takes its place.
     fn replace_example(&mut self, key: &ObjectKey, gone: &Tracked) {
-        let Some(id) = gone.kind else { return };
-        let Some(kind) = self.kinds.get_mut(&id) else { return };
-        kind.on_other_node.take_if(|other| other == key);
-        if kind.example != *key {
+        let Some(id) = gone.group else { return };
+        let Some(group) = self.groups.get_mut(&id) else { return };
+        group.on_other_node.take_if(|other| other == key);
+        if group.example != *key {
             return;
         }
-        if let Some(name) = kind.counted.last() {
-            let failures = kind.counted.failures_of(&name, &gone.failures);
-            let is_listed = kind.counted.remove(&name);
+        if let Some(name) = group.counted.last() {
+            let failures = group.counted.failures_of(&name, &gone.failures);
+            let is_listed = group.counted.remove(&name);
             let next = sibling(key, name);
-            kind.example = next.clone();
-            self.kind_of_counted.remove(&hash(&next));
-            self.track(&next, Tracked { failures, kind: Some(id), size: gone.size, is_listed });
+            group.example = next.clone();
+            self.group_of_counted.remove(&hash(&next));
+            self.track(&next, Tracked { failures, group: Some(id), size: gone.size, is_listed });
             self.update_count(id);
-        } else if let Some(other) = kind.on_other_node.take() {
-            kind.example = other.clone();
+        } else if let Some(other) = group.on_other_node.take() {
+            group.example = other.clone();
             if let Some(pod) = self.untrack(&other) {
                 self.track(&other, Tracked { size: gone.size, ..pod });
             }
         } else {
-            self.kinds.remove(&id);
-            if self.kinds.is_empty() {
+            self.groups.remove(&id);
+            if self.groups.is_empty() {
                 self.nodes.clear();
             }
         }
     }
 
-    fn update_count(&mut self, id: KindId) {
-        let Some(kind) = self.kinds.get(&id) else { return };
-        let Some(example) = self.tracked.get_mut(&kind.example) else { return };
-        example.failures = with_count(std::mem::take(&mut example.failures), kind.counted.len());
-        self.changed.push(kind.example.clone());
+    fn update_count(&mut self, id: PodGroupId) {
+        let Some(group) = self.groups.get(&id) else { return };
+        let Some(example) = self.tracked.get_mut(&group.example) else { return };
+        example.failures = with_count(std::mem::take(&mut example.failures), group.counted.len());
+        self.changed.push(group.example.clone());
     }
 
     /// The namespace with the largest share makes way, unless it would then have the smaller one.
@@ -291,18 +294,18 @@ impl FailingPods {
         let Some(pod) = self.untrack(key) else { return };
         self.leave_out(key, pod.is_listed);
         self.changed.push(key.clone());
-        let Some(id) = pod.kind else { return };
-        if self.kinds.get(&id).is_none_or(|kind| kind.example != *key) {
+        let Some(id) = pod.group else { return };
+        if self.groups.get(&id).is_none_or(|group| group.example != *key) {
             return;
         }
-        let Some(mut kind) = self.kinds.remove(&id) else { return };
-        while let Some(name) = kind.counted.last() {
-            let is_listed = kind.counted.remove(&name);
+        let Some(mut group) = self.groups.remove(&id) else { return };
+        while let Some(name) = group.counted.last() {
+            let is_listed = group.counted.remove(&name);
             let counted = sibling(key, name);
-            self.kind_of_counted.remove(&hash(&counted));
+            self.group_of_counted.remove(&hash(&counted));
             self.leave_out(&counted, is_listed);
         }
-        if let Some(other) = kind.on_other_node {
+        if let Some(other) = group.on_other_node {
             self.evict(&other);
         }
     }
@@ -335,7 +338,7 @@ impl Shares {
 }
 
 /// `None` for a pod that no other can stand for: one without a controller, or with a failure that has its own history.
-fn kind_of(failures: &[Arc<Failure>]) -> Option<KindId> {
+fn group_of(failures: &[Arc<Failure>]) -> Option<PodGroupId> {
     let pod = &failures.first()?.pod;
     let mut hasher = DefaultHasher::new();
     (&pod.namespace, &pod.controller.as_ref()?.uid, &pod.revision, &pod.template_hash).hash(&mut hasher);

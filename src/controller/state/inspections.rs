@@ -37,10 +37,11 @@ impl Inspections {
     }
 
     pub fn blame(&self, failure: &Failure) -> Blame {
-        match failure.image_to_inspect().map(|image| self.results.get(&image)) {
-            None | Some(Some((true, _))) => Blame::Image,
-            Some(Some((false, _))) => Blame::NotTheImage,
-            Some(None) => Blame::NotYetKnown,
+        let Some(image) = failure.image_to_inspect() else { return Blame::Image };
+        match self.results.get(&image) {
+            Some((true, _)) => Blame::Image,
+            Some((false, _)) => Blame::NotTheImage,
+            None => Blame::NotYetKnown,
         }
     }
 
@@ -62,11 +63,14 @@ impl Inspections {
 
     /// Returns the failures that waited for it.
     pub fn on_result(&mut self, image: InspectedImage, is_at_fault: bool, now: Timestamp) -> Vec<Arc<Failure>> {
+        // An image at fault may have an open diagnosis, which would be resolved without its result.
         if self.results.len() == self.results.capacity().min(MAX_IMAGES) {
-            self.results.retain(|_, (_, at)| now < after(*at, LOOK_AGAIN_AFTER));
+            self.results.retain(|_, (is_at_fault, at)| *is_at_fault || now < after(*at, LOOK_AGAIN_AFTER));
         }
         if self.results.len() >= MAX_IMAGES {
-            self.results.clear();
+            let mut by_worth: Vec<_> = self.results.drain().collect();
+            by_worth.sort_unstable_by_key(|(_, result)| *result);
+            self.results.extend(by_worth.split_off(MAX_IMAGES / 2));
         }
         let waiting = self.pending.remove(&image).unwrap_or_default();
         self.results.insert(image, (is_at_fault, now));

@@ -101,10 +101,10 @@ impl Members {
 
     fn read_workload(&mut self, failure: &Arc<Failure>) {
         let owner_uid = failure.pod.controller.as_ref().map(|owner| owner.uid.clone()).unwrap_or_default();
-        let waiting = self.awaiting_workload.entry(owner_uid.clone()).or_default();
-        if waiting.is_empty() {
+        let waiting = self.awaiting_workload.entry(owner_uid.clone()).or_insert_with(|| {
             self.changes.push(Change::Action(Action::ReadWorkload { owner_uid, pod: failure.pod.clone() }));
-        }
+            BTreeMap::new()
+        });
         waiting.insert((failure.pod.name.clone(), failure.image.clone()), failure.clone());
     }
 }

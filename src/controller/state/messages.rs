@@ -58,7 +58,7 @@ pub enum Input {
     ImageChecked {
         image: String,
         began: Timestamp,
-        forecasts: Vec<(Arc<NextPull>, Forecast)>,
+        results: Vec<(Arc<NextPull>, CheckResult)>,
     },
 }
 
@@ -117,7 +117,7 @@ pub struct Check {
 
 /// What a check says of a workload's next pull.
 #[derive(Clone)]
-pub enum Forecast {
+pub enum CheckResult {
     Pulls,
     AtRisk(Box<Verdict>, ImageInUse),
     NotChecked(NotChecked),
@@ -197,12 +197,12 @@ pub struct Announcement {
     pub listed_pods: Vec<String>,
 }
 
-impl Forecast {
+impl CheckResult {
     pub fn of(verdict: Verdict, in_use: ImageInUse) -> Self {
         match verdict.not_checked {
-            _ if verdict.outcome.passes() => Forecast::Pulls,
-            Some(why) => Forecast::NotChecked(why),
-            None => Forecast::AtRisk(verdict.into(), in_use),
+            _ if verdict.outcome.passes() => CheckResult::Pulls,
+            Some(why) => CheckResult::NotChecked(why),
+            None => CheckResult::AtRisk(verdict.into(), in_use),
         }
     }
 }

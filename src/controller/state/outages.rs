@@ -53,7 +53,7 @@ pub enum Probing {
 
 pub enum Notice {
     /// `None` if the diagnosis's workload is alone.
-    Reach(Option<(SharedCause, api::Outage)>),
+    Counts(Option<(SharedCause, api::Outage)>),
     Probe,
 }
 
@@ -155,7 +155,7 @@ impl Outage {
             return;
         }
         let reach = || self.published.clone().map(|published| (cause.clone(), published));
-        notices.extend(told.into_iter().map(|key| (key, Notice::Reach(reach()))));
+        notices.extend(told.into_iter().map(|key| (key, Notice::Counts(reach()))));
     }
 
     fn probers(&self) -> impl Iterator<Item = (&ObjectKey, &Part)> {

@@ -15,9 +15,9 @@ use crate::cluster::{Failure, FailureEnd, ImageUse, Pod, PodFacts, as_workload};
 use crate::model::evidence::Trigger;
 use crate::model::verdict::Scope;
 
-/// A workload makes the pod that replaces a deleted one within this time.
 /// A few are enough to show that pods wait, and to see one of them start.
 const MAX_PENDING_PODS: usize = 20;
+/// A workload makes the pod that replaces a deleted one within this time.
 const REPLACEMENT_DELAY: Duration = Duration::from_secs(2);
 /// A new pod whose pull fails has shown that within this time.
 const FIRST_TRY: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ const MAX_START_AGE: Duration = Duration::from_secs(60);
 
 /// How the watch gave a pod.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sighting {
+pub enum WatchEvent {
     Listed,
     Changed,
     Deleted,
@@ -118,13 +118,13 @@ impl Resolution {
     }
 
     /// A pod that doesn't fail. Returns whether it is one of the workload's that needs the image.
-    pub fn on_pod(&mut self, spec: &PullDiagnosisSpec, pod: &Pod, sighting: Sighting, now: Timestamp) -> bool {
+    pub fn on_pod(&mut self, spec: &PullDiagnosisSpec, pod: &Pod, watch_event: WatchEvent, now: Timestamp) -> bool {
         if self.ending.is_some() {
             return false;
         }
         let was_pending = pod.metadata.name.as_ref().is_some_and(|name| self.pending.remove(name));
         let needs_image = self.is_about_sandbox() || pod.spec.names_image(&spec.image);
-        if sighting == Sighting::Deleted || !needs_image {
+        if watch_event == WatchEvent::Deleted || !needs_image {
             return was_pending;
         }
         let facts = pod.facts();
@@ -133,7 +133,7 @@ impl Resolution {
         }
         // Any other start may be a restart of a container that has had the image all along.
         let is_first_start = |at: Timestamp| {
-            was_pending || (sighting == Sighting::Listed && at.as_second() >= self.failing_at.as_second())
+            was_pending || (watch_event == WatchEvent::Listed && at.as_second() >= self.failing_at.as_second())
         };
         if pod.is_pending_on(&spec.image) {
             if self.pending.len() < MAX_PENDING_PODS {

@@ -1,7 +1,5 @@
 //! An early warning, as the status of the diagnosis that its workload would have if it failed.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 
 use super::step;
@@ -10,10 +8,9 @@ use crate::cluster::status::{self, Ending, Outlook};
 use crate::model::cause::Cause;
 use crate::model::early_warning::ImageInUse;
 use crate::model::verdict::Verdict;
+use crate::probe::REJECTED_LOGIN_PAUSE;
 use crate::text;
 
-/// A prober repeats a login's rejection for this long without asking, so as not to lock the account.
-const REJECTION_IS_REPEATED_FOR: Duration = Duration::from_secs(60 * 60);
 const MAX_NAMED_NODES: usize = 3;
 
 pub struct Risk {
@@ -50,7 +47,7 @@ impl Risk {
 /// Whether kubelet has pulled with a login since the rejection that this verdict may only repeat.
 pub fn may_be_outdated(verdict: &Verdict, previous: &PullDiagnosisStatus, now: Timestamp) -> bool {
     let is_rejection = matches!(verdict.cause, Cause::CredentialsRejected | Cause::AccessDenied | Cause::Unauthorized);
-    let is_recent = previous.resolved_at().is_some_and(|at| now < step::after(at, REJECTION_IS_REPEATED_FOR));
+    let is_recent = previous.resolved_at().is_some_and(|at| now < step::after(at, REJECTED_LOGIN_PAUSE));
     is_rejection && is_recent && previous.cause == verdict.cause.name() && previous.ending() == Some(Ending::Pulled)
 }
 

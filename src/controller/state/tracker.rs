@@ -1,6 +1,9 @@
 //! Knows which pods fail: by an error, by a pull that takes long, or by an image that won't start.
 
-use std::collections::BTreeMap;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -19,6 +22,7 @@ const MAX_UNREAD_PODS: usize = 500;
 /// The same for a failing pause image, which no status shows. Beyond this, kubelet's next event will tell.
 const MAX_UNREAD_SANDBOXES: usize = 5000;
 const MAX_EVENTS_PER_POD: usize = 16;
+const MAX_ENDED_PODS: usize = 500;
 
 pub struct Tracker {
     /// What each failing pod's status and events show. Of a healthy pod, nothing is kept.
@@ -26,6 +30,8 @@ pub struct Tracker {
     unread: BTreeMap<ObjectKey, UnreadPod>,
     /// Since when a container has been running that used to crash at once.
     running_since: BTreeMap<ObjectKey, Timestamp>,
+    /// The UIDs of the last pods that were reported after their end, since such a pod still changes.
+    ended_pods: VecDeque<String>,
     inspections: Inspections,
     pub long_pulls: LongPulls,
     pub members: Members,
@@ -59,6 +65,7 @@ impl Tracker {
             pods: FailingPods::new(limits),
             unread: BTreeMap::new(),
             running_since: BTreeMap::new(),
+            ended_pods: VecDeque::new(),
             inspections: Inspections::default(),
             long_pulls: LongPulls::new(settings.slow_pull_after),
             members: Members::default(),
@@ -191,7 +198,9 @@ impl Tracker {
 
     /// For a failure whose pod has ended. It still gets its diagnosis.
     fn report_once(&mut self, failure: Arc<Failure>) {
-        if self.inspections.blame(&failure) == Blame::Image {
+        if self.inspections.blame(&failure) == Blame::Image && !self.ended_pods.contains(&failure.pod.event_uid) {
+            self.ended_pods.truncate(MAX_ENDED_PODS - 1);
+            self.ended_pods.push_front(failure.pod.event_uid.clone());
             let key = failure.pod.key();
             self.members.set(&key, vec![failure], |_| FailureEnd::PodGone);
             self.publish(&key, |_| FailureEnd::PodGone);

@@ -43,7 +43,9 @@ pub struct Downloads {
 
 impl Download {
     pub fn new(pod: &super::kubelet::PodModel, is_cached: bool, now: Timestamp) -> Self {
-        let (deployment, node, tag) = (pod.deployment, pod.node, pod.tag);
+        let deployment = pod.deployment;
+        let node = pod.node;
+        let tag = pod.tag;
         let is_large = tag == LARGE_TAG && !is_cached;
         Download { pod: pod.name.clone(), deployment, node, tag, since: now, is_large, left: DOWNLOAD_TIME }
     }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::runtime::watcher::Event;
 
 use super::api_server::ApiServer;
-use super::forecasts;
+use super::check_results;
 use super::invariants::Invariants;
 use super::replies::{self, Replays};
 use super::seconds;
@@ -279,16 +279,16 @@ impl Simulation {
                 self.reply(Input::WorkloadRead { owner_uid, workload: pod.workload(pod.top_owner(None).as_ref()) });
             }
             Action::ListWorkloads(scope) => {
-                self.reply(Input::WorkloadsListed(scope, Some(forecasts::list(&self.world))))
+                self.reply(Input::WorkloadsListed(scope, Some(check_results::list(&self.world))))
             }
             Action::CheckImage { image, pulls } => {
                 let check = |check: Check| {
-                    let forecast = forecasts::check(&self.world, &mut self.checks, &check.pull, self.now);
-                    (check.pull, forecast)
+                    let result = check_results::check(&self.world, &mut self.checks, &check.pull, self.now);
+                    (check.pull, result)
                 };
-                let forecasts = pulls.into_iter().map(check).collect();
+                let results = pulls.into_iter().map(check).collect();
                 let delay = self.delay(MAX_REPLAY_DELAY);
-                self.send(delay, Message::Input(Input::ImageChecked { image, began: self.now, forecasts }));
+                self.send(delay, Message::Input(Input::ImageChecked { image, began: self.now, results }));
             }
             Action::Call(id, diagnosis, call) => self.perform(id, diagnosis.name, call),
             Action::Panicked(_) => self.panics += 1,

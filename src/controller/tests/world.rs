@@ -194,7 +194,8 @@ impl World {
 
     fn begins_long_pull(&mut self, name: &str, now: Timestamp) -> bool {
         let pod = self.pods.get_mut(name).unwrap();
-        let (node, tag) = (pod.node, pod.tag);
+        let node = pod.node;
+        let tag = pod.tag;
         let is_cached = self.cached.contains(&(node, tag));
         if !pod.will_pull(is_cached) {
             return false;
@@ -206,7 +207,8 @@ impl World {
 
     fn sync_pod(&mut self, name: &str, now: Timestamp) {
         let pod = self.pods.get_mut(name).unwrap();
-        let (node, tag) = (pod.node, pod.tag);
+        let node = pod.node;
+        let tag = pod.tag;
         match pod.sync(&self.conditions, self.cached.contains(&(node, tag)), now) {
             Progress::Pulled => self.store_image(name, node, tag, now),
             Progress::Failed => {

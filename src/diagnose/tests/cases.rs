@@ -103,7 +103,8 @@ fn one_public_image_in_an_air_gapped_cluster() {
 fn a_new_openshift_namespace() {
     let snapshot = Snapshot::default();
     let host = "image-registry.openshift-image-registry.svc:5000";
-    let (image, name) = (format!("{host}/shop/app:1"), "default-dockercfg-x7k2p");
+    let image = format!("{host}/shop/app:1");
+    let name = "default-dockercfg-x7k2p";
     let pod = |secrets| Evidence {
         trigger: Trigger::Failed(Symptom::parse(&format!(
             "initializing source docker://{image}: reading manifest 1 in {host}/shop/app: authentication required"

@@ -140,7 +140,8 @@ fn evidence(rng: &mut Rng) -> Evidence {
 }
 
 fn attempts(rng: &mut Rng, request: &ReplayRequest) -> Vec<Attempt> {
-    let (plan, host) = (&request.plan, request.plan.image.api_host());
+    let plan = &request.plan;
+    let host = request.plan.image.api_host();
     let fault = pick(rng, &faults());
     match rng.u8(..8) {
         0 | 1 => private_registry(plan),

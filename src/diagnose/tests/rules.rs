@@ -84,7 +84,8 @@ fn rule_2_a_trailing_newline_is_the_cause_only_if_the_login_works_without_it() {
     let diagnose = |password| {
         verdict(failing(APP, &unauthorized(), vec![secret("s", "r.test", password)]), |_, plan| private_registry(plan))
     };
-    let (only_flaw, wrong_anyway) = (diagnose("good-password\n"), diagnose("wrong\n"));
+    let only_flaw = diagnose("good-password\n");
+    let wrong_anyway = diagnose("wrong\n");
     snapshot.check(&only_flaw, CredentialsRejected, Confirmed);
     assert!(only_flaw.fixes[0].verified);
     snapshot.check(&wrong_anyway, CredentialsRejected, Confirmed);
@@ -297,7 +298,8 @@ fn a_wrong_clock_on_the_node_is_not_the_certificates_fault() {
         "x509: certificate has expired or is not yet valid: current time 2020-01-01T00:00:00Z is before \
          2026-01-01T00:00:00Z",
     );
-    let (not_before, not_after) = ("2026-01-01T00:00:00Z".parse().unwrap(), "2027-01-01T00:00:00Z".parse().unwrap());
+    let not_before = "2026-01-01T00:00:00Z".parse().unwrap();
+    let not_after = "2027-01-01T00:00:00Z".parse().unwrap();
     let certificate =
         Certificate { issuer: "CN=ca".into(), self_signed: false, names: vec!["r.test".into()], not_before, not_after };
     let world = |question: &Question| match question {

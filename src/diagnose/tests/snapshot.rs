@@ -68,7 +68,8 @@ pub fn render(verdict: &Verdict) -> String {
     lines.extend(verdict.reproduced_from.iter().map(|from| format!("reproduced from: {from}")));
     lines.extend(verdict.runtime_error.iter().map(|error| format!("error: {error}")));
     for credential in &verdict.credentials {
-        let (key, detail) = (aside(&credential.key), aside(&credential.detail));
+        let key = aside(&credential.key);
+        let detail = aside(&credential.detail);
         lines.push(format!("credential: {}{key} {}{detail}", credential.source, credential.outcome.name()));
     }
     for probe in &verdict.probes {
@@ -77,7 +78,8 @@ pub fn render(verdict: &Verdict) -> String {
             .iter()
             .map(|step| format!("{} {}{}", step.step.name(), step.outcome.name(), aside(&step.detail)))
             .collect();
-        let (source, credential) = (aside(&probe.source), aside(&probe.credential));
+        let source = aside(&probe.source);
+        let credential = aside(&probe.credential);
         lines.push(format!("probe: {} to {}{source}{credential}: {}", probe.from, probe.endpoint, steps.join(", ")));
     }
     lines.push(format!("health: {}\n", health(verdict.health)));

@@ -13,7 +13,9 @@ use crate::model::report::advice;
 use crate::text;
 
 pub fn describe(pull: &Pull, image: &Reference, why: &AuthFinding) -> Text {
-    let (host, path, name) = (&image.host, &image.path, image.name());
+    let host = &image.host;
+    let path = &image.path;
+    let name = image.name();
     let replace = |login: &Login| commands::replace_entry(pull, image, &login.source, &login.key);
     match why {
         AuthFinding::Undecodable(secret, error) => undecodable(pull, image, secret, error),

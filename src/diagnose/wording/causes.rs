@@ -31,7 +31,8 @@ fn name_or(known: Option<String>, noun: &str) -> (String, String) {
 }
 
 fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
-    let (image, symptom) = (pull.image.as_ref(), pull.error);
+    let image = pull.image.as_ref();
+    let symptom = pull.error;
     let host = host.or(image.map(Reference::api_host));
     let host_in_file = host.unwrap_or("HOST");
     let (host, host_first) = name_or(host.map(str::to_owned), "registry");

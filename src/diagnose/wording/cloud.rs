@@ -70,7 +70,8 @@ pub fn grant(pull: &Pull, image: &Reference, cloud: Cloud, refusal: &Refusal) ->
 
 pub fn tried_too(pull: &Pull, cloud: Cloud) -> Addition {
     let fate = if pull.is_prediction() { "may still work" } else { "failed too" };
-    let (identity, right) = (identity(cloud), commands::right_to_pull(cloud));
+    let identity = identity(cloud);
+    let right = commands::right_to_pull(cloud);
     say(format!(
         "The node's own cloud credentials, if it has any, {fate}. They need no Secret: give {identity} {right}."
     ))

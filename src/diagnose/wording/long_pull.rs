@@ -78,7 +78,9 @@ fn hang(pull: &Pull, found: &Reproduction, age: &str) -> Text {
 }
 
 fn slow(pull: &Pull, sample: &Sample, estimate: &Estimate) -> Text {
-    let (size, rate, host) = (bytes(sample.image_bytes()), bytes(estimate.bytes_per_second), &sample.host);
+    let size = bytes(sample.image_bytes());
+    let rate = bytes(estimate.bytes_per_second);
+    let host = &sample.host;
     let left = time_left(estimate.left);
     let summary = match (estimate.is_steady, left) {
         (true, Some(left)) => format!("The image has {size}, and arrives from {host} at {rate}/s: about {left} left."),

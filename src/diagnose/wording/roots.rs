@@ -87,7 +87,8 @@ fn service_name(image: &Reference) -> Addition {
             });
     }
     let mut labels = name.split('.').map(shell_quote);
-    let (service, namespace) = (labels.next().unwrap_or_default(), labels.next().unwrap_or_default());
+    let service = labels.next().unwrap_or_default();
+    let namespace = labels.next().unwrap_or_default();
     say("Nodes don't use cluster DNS, so a Service's name can't be an image's host.").only_fixes(vec![
         advice("Give the registry an address that nodes resolve, with an Ingress, a LoadBalancer or a NodePort, and use that in the image."),
         Fix {
@@ -119,7 +120,8 @@ fn intercepted(host: &str, sign: Interception, finding: &Finding) -> Addition {
 }
 
 fn rewritten(pull: &Pull, finding: &Finding, written: &Reference, works: bool) -> Addition {
-    let (from, to) = (String::from(written.clone()), pull.evidence.subject.image.as_deref().unwrap_or_default());
+    let from = String::from(written.clone());
+    let to = pull.evidence.subject.image.as_deref().unwrap_or_default();
     let outcome = if works { " The template's image can be pulled." } else { "" };
     let sentence = say(format!("An admission webhook changed the image from {from} to {to}.{outcome}"));
     let fix = list_webhooks(

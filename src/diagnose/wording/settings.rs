@@ -87,7 +87,8 @@ fn for_containerd(node: &ReplayResult, registry: &str, host: &str, need: Need) -
         (Need::Ca, None) => Setting::save_ca(&directory),
         // Beside a hosts.toml, a certificate counts only if it is named.
         (Need::Ca, Some(directory)) => {
-            let (name, url) = (split_host_port(host).0, &attempt.endpoint);
+            let name = split_host_port(host).0;
+            let url = &attempt.endpoint;
             Setting::by_hand(format!(
                 "save the CA's certificate as {directory}/{name}.crt, and set ca = \"{name}.crt\" for {url} in the \
                  hosts.toml there."

@@ -63,7 +63,9 @@ fn entry(source: &Source, key: &str, value: &Value, helper: Option<&'static str>
     let no_fields = Map::new();
     let fields = object(Some(value), "the value")?.unwrap_or(&no_fields);
     let read = |name| string(field(fields, name), name);
-    let (written_username, written_password, auth) = (read("username")?, read("password")?, read("auth")?);
+    let written_username = read("username")?;
+    let written_password = read("password")?;
+    let auth = read("auth")?;
     read("email")?;
     let (username, password) = match auth {
         "" => (written_username.to_owned(), written_password.to_owned()),
@@ -211,7 +213,8 @@ mod tests {
 
     #[test]
     fn entries_at_the_wrong_level_are_noticed() {
-        let (bare, wrapped) = (br#"{"r.test":{"auth":"YTpi"}}"#, br#"{"auths":{"r.test":{"auth":"YTpi"}}}"#);
+        let bare = br#"{"r.test":{"auth":"YTpi"}}"#;
+        let wrapped = br#"{"auths":{"r.test":{"auth":"YTpi"}}}"#;
         assert!(decode(&Source::Secret("s".into()), bare, false).unwrap().misplaced);
         assert!(decode(&Source::Secret("s".into()), wrapped, true).unwrap().misplaced);
         assert!(!decode(&Source::Secret("s".into()), bare, true).unwrap().misplaced);

@@ -230,7 +230,8 @@ mod tests {
             scheme in "(https?://)?", suffix in "(/|/v1/|/v2/|/team)?",
         ) {
             let image = Reference::parse(&format!("{host}{port}/team/app")).unwrap();
-            let (own, other) = (format!("{scheme}{host}{port}{suffix}"), format!("{scheme}{host}:7{suffix}"));
+            let own = format!("{scheme}{host}{port}{suffix}");
+            let other = format!("{scheme}{host}:7{suffix}");
             prop_assert!(key_matches(&own, &image));
             prop_assert!(!key_matches(&other, &image));
             prop_assert!(near_miss(&other, &image).is_some());

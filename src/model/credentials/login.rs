@@ -55,7 +55,8 @@ pub enum Flaw {
 
 impl Login {
     pub fn new(source: Source, key: String, username: impl Into<String>, password: impl Into<String>) -> Self {
-        let (username, password) = (Arc::new(username.into().into()), Arc::new(password.into().into()));
+        let username = Arc::new(username.into().into());
+        let password = Arc::new(password.into().into());
         Login { source, key, flaw: None, repaired: None, username, password }
     }
 

@@ -126,7 +126,8 @@ mod tests {
 
     #[test]
     fn type_and_key_must_agree() {
-        let (wrapped, bare) = (r#"{"auths":{"r.test":{"auth":"YTpi"}}}"#, r#"{"r.test":{"auth":"YTpi"}}"#);
+        let wrapped = r#"{"auths":{"r.test":{"auth":"YTpi"}}}"#;
+        let bare = r#"{"r.test":{"auth":"YTpi"}}"#;
         assert!(matches!(check(CONFIG_JSON.0, CONFIG_JSON.1, wrapped), Contents::Entries { legacy: false, .. }));
         assert!(matches!(check(LEGACY.0, LEGACY.1, bare), Contents::Entries { legacy: true, .. }));
         for (secret_type, key, value, unused) in [

@@ -65,7 +65,8 @@ pub fn parse(text: &str) -> Result<Reference, Fault<'_>> {
     if let Some(digest) = digest.filter(|digest| !is_digest(digest)) {
         return Err(Fault::Digest(digest));
     }
-    let (tag, digest) = (tag.map(Into::into), digest.map(Into::into));
+    let tag = tag.map(Into::into);
+    let digest = digest.map(Into::into);
     Ok(Reference { host: host.into(), path, tag, digest, written_name: name.into() })
 }
 

@@ -101,7 +101,10 @@ fn url(text: &str) -> Option<Mistake> {
             is_address.then(|| rest.into()),
         ));
     }
-    let (_, rest) = text.rsplit_once('@').filter(|_| has_login(text))?;
+    if !has_login(text) {
+        return None;
+    }
+    let (_, rest) = text.rsplit_once('@')?;
     Some(Mistake("it has a login before the host, which belongs in a pull Secret".into(), Some(rest.into())))
 }
 
@@ -160,7 +163,8 @@ fn bad_host(text: &str, host: &str) -> Mistake {
 
 fn bad_component(text: &str, component: &str) -> Mistake {
     let name = Parts::of(text).name;
-    let (path, suffix) = (grammar::split_host(name).1, &text[name.len()..]);
+    let path = grammar::split_host(name).1;
+    let suffix = &text[name.len()..];
     let with_path = |amended: &str| Some(format!("{}{amended}{suffix}", &name[..name.len() - path.len()]));
     match component {
         "" if path.is_empty() => Mistake("it has no repository name".into(), None),
@@ -208,7 +212,7 @@ fn bad_tag(text: &str, tag: &str) -> Mistake {
         }
         Some((first, second)) => {
             let problem = format!("it has two tags, {} and {}", shown(first), shown(second));
-            Mistake(problem, with_tag(first).filter(|_| first == second))
+            Mistake(problem, if first == second { with_tag(first) } else { None })
         }
         None => Mistake(
             match stray_character(tag) {
@@ -229,7 +233,7 @@ fn bad_digest(text: &str, digest: &str) -> Mistake {
     if let Some((first, second)) = digest.split_once('@') {
         return Mistake(
             "it has two digests".into(),
-            with_digest(second).filter(|_| first == second || first.is_empty()),
+            if first == second || first.is_empty() { with_digest(second) } else { None },
         );
     }
     let Some((algorithm, hex)) = digest.split_once(':') else {

@@ -71,7 +71,8 @@ pub fn attempts(message: &str) -> Vec<&str> {
     });
     let list = unwrapped(message).strip_prefix('[').filter(|list| NEXT.is_match(list));
     let Some(list) = list.map(|list| list.strip_suffix(']').unwrap_or(list)) else { return vec![message] };
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     for found in NEXT.captures_iter(list).take(MAX_PARTS - 1) {
         let separator = found.get_match();
         parts.push(&list[start..separator.start()]);

@@ -34,7 +34,7 @@ fn pod_count(pods: &FailingPods) -> usize {
 }
 
 #[test]
-fn a_storm_keeps_two_examples_of_each_kind() {
+fn a_storm_keeps_two_examples_of_each_group() {
     let mut pods = FailingPods::new(Limits { pods_tracked_in_full: 0, max_failures: 10 });
     for workload in 0..10 {
         (0..50).for_each(|pod| pods.set(&key(0, workload, pod), failures(0, workload, pod, 0)));
@@ -88,6 +88,6 @@ proptest! {
         }
         prop_assert_eq!(pod_count(&pods) + pods.left_out_count(), expected.len());
         expected.keys().for_each(|key| pods.set(key, Vec::new()));
-        prop_assert!(pods.kinds.is_empty() && pods.kind_of_counted.is_empty() && pods.shares.by_size.is_empty());
+        prop_assert!(pods.groups.is_empty() && pods.group_of_counted.is_empty() && pods.shares.by_size.is_empty());
     }
 }

@@ -138,7 +138,9 @@ fn partition_of(region: &str) -> &'static str {
 
 fn google_instance(pull: &Pull) -> Option<String> {
     let Hosting::Google(Some((project, Instance { zone, name }))) = pull.hosting() else { return None };
-    let (name, zone, project) = (shell_quote(name), shell_quote(zone), shell_quote(project));
+    let name = shell_quote(name);
+    let zone = shell_quote(zone);
+    let project = shell_quote(project);
     Some(format!("gcloud compute instances describe {name} --zone={zone} --project={project}"))
 }
 

@@ -14,7 +14,8 @@ const LOGIN_FLAGS: &str = r#"--docker-username="${REGISTRY_USER:?}" --docker-pas
 const FROM_ENVIRONMENT: &str = "The command takes the login from REGISTRY_USER and REGISTRY_PASSWORD";
 
 fn create_command(pull: &Pull, image: &Reference, name: &str) -> Option<String> {
-    let (name, server) = (shell_quote(name), shell_quote(image.login_key()));
+    let name = shell_quote(name);
+    let server = shell_quote(image.login_key());
     Some(format!("{} create secret docker-registry {name} --docker-server={server} {LOGIN_FLAGS}", kubectl(pull)?))
 }
 
@@ -115,7 +116,9 @@ pub fn retype_secret(pull: &Pull, name: &str) -> Fix {
 /// Rewrites a Secret's Docker config with jq, whichever of the two files it has.
 fn edit_config(pull: &Pull, name: &str, arguments: &str, edit: &str) -> Option<String> {
     let program = format!(".data[.type | sub(\".*/\"; \".\")] |= (@base64d | fromjson | {edit} | tojson | @base64)");
-    let (kubectl, name, program) = (kubectl(pull)?, shell_quote(name), shell_quote(&program));
+    let kubectl = kubectl(pull)?;
+    let name = shell_quote(name);
+    let program = shell_quote(&program);
     Some(format!("{kubectl} get secret {name} -o json | jq{arguments} {program} | {kubectl} replace -f -"))
 }
 
@@ -179,7 +182,8 @@ pub fn repair_login(pull: &Pull, login: &Login, flaw: Flaw, verified: bool) -> F
 }
 
 pub fn add_key(pull: &Pull, image: &Reference, login: &Login) -> Fix {
-    let (old, new) = (shown_key(&login.key), image.login_key());
+    let old = shown_key(&login.key);
+    let new = image.login_key();
     let description = format!(
         "In {}, add the key {new} with the login of '{old}', if that login is meant for it.",
         phrases::source(&login.source)

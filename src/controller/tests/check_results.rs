@@ -8,7 +8,7 @@ use serde_json::json;
 use super::replies::{self, Replays};
 use super::world::{NAMESPACE, World, image};
 use crate::cluster::workloads::{KINDS, NextPull, Workloads};
-use crate::controller::state::messages::Forecast;
+use crate::controller::state::messages::CheckResult;
 use crate::diagnose::diagnose;
 use crate::model::evidence::{Evidence, Position, Trigger};
 use crate::model::observation::Freshness;
@@ -26,9 +26,9 @@ pub fn list(world: &World) -> Vec<NextPull> {
 }
 
 /// From the controller's own position.
-pub fn check(world: &World, replays: &mut Replays, listed: &NextPull, now: Timestamp) -> Forecast {
+pub fn check(world: &World, replays: &mut Replays, listed: &NextPull, now: Timestamp) -> CheckResult {
     let Some(pull) = list(world).into_iter().find(|pull| pull.diagnosis == listed.diagnosis) else {
-        return Forecast::NotNeeded;
+        return CheckResult::NotNeeded;
     };
     let mut evidence = Evidence {
         subject: pull.subject(),
@@ -41,7 +41,7 @@ pub fn check(world: &World, replays: &mut Replays, listed: &NextPull, now: Times
     loop {
         let (verdict, questions) = diagnose(&evidence, now);
         if questions.is_empty() {
-            return Forecast::of(verdict, pull.in_use);
+            return CheckResult::of(verdict, pull.in_use);
         }
         for question in questions {
             let seen = replays.answer(&world.conditions, (&evidence, &question, freshness), now, Duration::ZERO);
