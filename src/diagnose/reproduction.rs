@@ -65,9 +65,11 @@ fn at_leading_endpoint<'a>(pull: &Pull, result: ReplayResult<'a>) -> Option<Fail
     else {
         return upstream.or_else(|| at_first_mirror(result));
     };
-    if let Some((_, upstream_fault)) = upstream {
-        // A mirror that served the manifest is where the pull really went.
-        let mirror_got_further = mirror_fault.step > upstream_fault.step.max(Step::Manifest);
+    if let Some((upstream_attempt, upstream_fault)) = upstream {
+        // A mirror that served the manifest is where the pull really went, as is the upstream under other settings.
+        let is_same_server = mirror.host() == upstream_attempt.host();
+        let mirror_got_further =
+            mirror_fault.step > upstream_fault.step && (is_same_server || mirror_fault.step > Step::Manifest);
         if !mirror_got_further && !is_out_of_reach(pull, upstream_fault) {
             return upstream;
         }

@@ -50,7 +50,11 @@ impl Runtime {
 
     /// Whether the tests in `comparison` have passed against this release line.
     pub fn was_compared(&self) -> bool {
-        self.kind == Kind::Containerd && matches!(self.version, Version(1, 6 | 7, _) | Version(2, 2, _))
+        match self.kind {
+            Kind::Containerd => matches!(self.version, Version(1, 6 | 7, _) | Version(2, 2, _)),
+            Kind::CriO => matches!(self.version, Version(1, 34, _)),
+            Kind::K3s | Kind::Docker | Kind::Unknown => false,
+        }
     }
 
     /// The systemd units that may start it, without `.service`.
@@ -80,6 +84,7 @@ mod tests {
             ("containerd://2.2.0-k3s1", Kind::K3s, Version(2, 2, 0), false),
             ("containerd://Unknown", Kind::Containerd, Version::NEWEST, false),
             ("cri-o://1.31.5-4.rhaos4.18.git1a2b.el9", Kind::CriO, Version(1, 31, 5), false),
+            ("cri-o://1.34.11", Kind::CriO, Version(1, 34, 11), true),
             ("docker://28.1", Kind::Docker, Version(28, 1, 0), false),
             ("", Kind::Unknown, Version::NEWEST, false),
         ] {

@@ -101,6 +101,17 @@ fn the_runtime_makes_the_predicted_requests() {
     sandbox::run(if is_crio { registries_conf::compare_with_crio } else { containerd::compare });
 }
 
+/// When an image isn't found, CRI-O asks the same endpoints again for an artifact of that name.
+fn remove_repeated_runs(requests: &mut Vec<Request>) {
+    let mut end = 0;
+    while end < requests.len() {
+        match (1..=end).find(|length| requests[end..].starts_with(&requests[end - length..end])) {
+            Some(length) => drop(requests.drain(end..end + length)),
+            None => end += 1,
+        }
+    }
+}
+
 /// Collects every difference, so that one run shows them all.
 #[derive(Default)]
 struct Tally {
@@ -111,7 +122,10 @@ struct Tally {
 impl Tally {
     fn compare(&mut self, sandbox: &Sandbox, case: &Case, runtime: &str, image: &str, output: &str) {
         let (route, predicted) = case.predict(sandbox, runtime, image);
-        let seen = sandbox.servers.take_requests();
+        let mut seen = sandbox.servers.take_requests();
+        if output.contains("artifact err: ") {
+            remove_repeated_runs(&mut seen);
+        }
         let findings = &route.report.findings;
         // A prediction of no requests needs a reason, or a client that never ran would match an empty route.
         let is_explained = !route.endpoints.is_empty()

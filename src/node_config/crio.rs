@@ -185,7 +185,9 @@ impl CriO {
         }
         let listed = self.settings.insecure_registries.as_deref().unwrap_or_default();
         let is_listed = docker::is_insecure(survey, listed, &at.host, &endpoint.url);
-        if source.insecure || (is_listed && self.version < Version(1, 35, 0)) {
+        // CRI-O adds this range to the list.
+        let is_loopback = docker::is_insecure(survey, &["127.0.0.0/8".to_owned()], &at.host, &endpoint.url);
+        if source.insecure || ((is_listed || is_loopback) && self.version < Version(1, 35, 0)) {
             endpoint.skip_verify = true;
             endpoint.http_fallback = true;
         } else if is_listed {

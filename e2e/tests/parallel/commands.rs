@@ -202,7 +202,12 @@ fn check_tells_a_registrys_fault_from_its_own_position() {
     Namespace::create().cases(&[
         ("expired", &|case| through(case, serving(Some(Certificate::Expired)), 1, "CertificateExpired")),
         ("name", &|case| through(case, serving(Some(Certificate::WrongName)), 1, "CertificateNameMismatch")),
-        ("gate", &|case| through(case, answering(412, "PROJECTPOLICYVIOLATION"), 1, "RegistryPolicyBlocked")),
+        ("gate", &|case| {
+            // CRI-O's error has only the message.
+            let message = "current image cannot be pulled due to configured policy";
+            let front = Front::start(move |_| Reply::error(412, "PROJECTPOLICYVIOLATION", message));
+            through(case, front, 1, "RegistryPolicyBlocked");
+        }),
         ("web-page", &|case| {
             through(case, Front::start(|_| Reply::new(200, "text/html", "<html>")), 1, "NotARegistry")
         }),

@@ -84,8 +84,9 @@ fn a_namespace_whose_probes_hang_delays_no_other() {
     let container =
         |n| json!({"name": format!("c{n}"), "image": noisy.repository(&format!("app{n}")).at(&shared.host, "1")});
     noisy.workload("many", "").edit(|spec| spec["containers"] = (0..HANGING).map(container).collect()).pod();
+    let cause = if Runtime::get() == Runtime::CriO { "TagNotFound" } else { "ImageNotFound" };
     wait_until("a first verdict on each, from the node's error alone", || {
-        noisy.diagnoses().iter().filter(|diagnosis| diagnosis.status("cause") == "ImageNotFound").count() == HANGING
+        noisy.diagnoses().iter().filter(|diagnosis| diagnosis.status("cause") == cause).count() == HANGING
     });
 
     let cases = [(&noisy, "other-registry", OPEN), (&quiet, "same-registry", &shared.host)];

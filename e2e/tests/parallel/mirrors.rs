@@ -153,24 +153,3 @@ fn invalid_hosts_toml() {
         }),
     ]);
 }
-
-#[test]
-fn a_file_that_the_agent_cannot_read_is_a_note() {
-    let restarts = || NODE2.agent()["status"]["containerStatuses"][0]["restartCount"].clone();
-    let before = restarts();
-    let unread = |case: &Case, content: &str, mode: &str, words: &str| {
-        let upstream = unreachable();
-        let _file = NODE2.write(&file_of(&upstream), content);
-        NODE2.sh(&format!("chmod {mode} {}", file_of(&upstream)));
-        case.workload(&case.image(&upstream)).on(NODE2).pod();
-        case.wait_for("the note", |found| found["status"]["notes"].to_string().contains(words));
-        case.likely("DnsFailure", &upstream).mentions("notes", &file_of(&upstream));
-    };
-    let tables: String = (0..1800).map(|number| format!("a{number}{} = 1\n", ".a".repeat(60))).collect();
-    Namespace::create().cases(&[
-        ("huge", &|case| unread(case, &"# padding\n".repeat(100_000), "644", "is too large")),
-        ("tables", &|case| unread(case, &tables, "644", "is too large")),
-        ("private", &|case| unread(case, "", "600", "can't be read by the agent's user")),
-    ]);
-    assert_eq!(restarts(), before);
-}

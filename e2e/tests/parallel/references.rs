@@ -67,6 +67,11 @@ fn the_parser_accepts_what_kubelet_accepts() {
         match text(&status.unwrap()["state"]["waiting"]["reason"]) {
             "InvalidImageName" => diagnosis.mentions("summary", "is not a valid image name: "),
             "ErrImageNeverPull" => diagnosis.mentions("cause", "ImageNeverPull").has("ReferenceValid", "True"),
+            // Kubelet accepts these. CRI-O refuses short names here, and IPv6 addresses.
+            "ImageInspectError" if Runtime::get() == Runtime::CriO => {
+                let is_ipv6 = text(&diagnosis["spec"]["image"]).starts_with('[');
+                diagnosis.mentions("cause", if is_ipv6 { "InvalidImageName" } else { "ShortNameUnresolved" })
+            }
             reason => panic!("kubelet says {reason} of {diagnosis:?}"),
         };
     }

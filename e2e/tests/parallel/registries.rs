@@ -47,7 +47,10 @@ fn a_rate_limit_says_whose_it_is() {
             let front =
                 pull_through(case, move |request| if is_counted(request) { over_quota() } else { Reply::Forward });
             case.confirmed("RateLimited", &front.host);
-            assert!(front.requests().iter().filter(|request| is_counted(request)).all(Request::is_from_runtime));
+            // CRI-O gives no error here, so only a sample of the pull can find the limit.
+            if Runtime::get() != Runtime::CriO {
+                assert!(front.requests().iter().filter(|request| is_counted(request)).all(Request::is_from_runtime));
+            }
         }),
     ]);
 }

@@ -14,7 +14,9 @@ fn with_secret(case: &Case, create: impl Fn(&str), cause: &str, words: &str) {
     case.workload(&case.image(&front.host)).secrets(&[case.name]).pod();
     let diagnosis = case.confirmed(cause, words);
     diagnosis.mentions("credentials", &format!("Secret/{}", case.name)).mentions("fixIn", "Workload");
-    assert!(front.requests().iter().all(|request| request.login().is_none()), "a login was tried");
+    // CRI-O answers a challenge with an empty login.
+    let has_login = |request: &Request| request.login().is_some_and(|(user, _)| !user.is_empty());
+    assert!(!front.requests().iter().any(has_login), "a login was tried");
     case.is_fixed_by(&diagnosis, false);
 }
 

@@ -111,7 +111,8 @@ fn what_is_not_seen_of_a_node_is_said() {
             let front = Front::start(move |request| if is_node(request) { Reply::Forward } else { Reply::Reset });
             case.workload(&case.repository().at(&front.host, "1")).on(NODE2).pod();
             case.wait_for("the note", |found| found["status"]["notes"].to_string().contains("could not confirm"));
-            case.likely("ImageNotFound", "was not found").mentions("notes", "agent.enabled=true");
+            let cause = if Runtime::get() == Runtime::CriO { "TagNotFound" } else { "ImageNotFound" };
+            case.likely(cause, &front.host).mentions("notes", "agent.enabled=true");
         }),
     ]);
 }

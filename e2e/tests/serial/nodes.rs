@@ -127,3 +127,26 @@ fn the_miss_of_a_cache_on_the_node_is_no_evidence() {
     assert!(!found["status"]["fixes"].to_string().contains("Copy the image"), "{found:?}");
     assert!(cache.requests().iter().any(Request::is_from_runtime));
 }
+
+/// On CRI-O such a file may be about any registry, so this can't run beside other tests.
+#[test]
+fn a_file_that_the_agent_cannot_read_is_a_note() {
+    let restarts = || NODE2.agent()["status"]["containerStatuses"][0]["restartCount"].clone();
+    let before = restarts();
+    let unread = |case: &Case, content: &str, mode: &str, words: &str| {
+        let upstream = format!("{}.nowhere.test", case.name);
+        let file = Runtime::get().mirror_file(&upstream);
+        let _file = NODE2.write(&file, content);
+        NODE2.sh(&format!("chmod {mode} {file}"));
+        case.workload(&case.image(&upstream)).on(NODE2).pod();
+        case.wait_for("the note", |found| found["status"]["notes"].to_string().contains(words));
+        case.likely("DnsFailure", &upstream).mentions("notes", &file);
+    };
+    let tables: String = (0..1800).map(|number| format!("a{number}{} = 1\n", ".a".repeat(60))).collect();
+    Namespace::create().cases(&[
+        ("huge", &|case| unread(case, &"# padding\n".repeat(100_000), "644", "is too large")),
+        ("tables", &|case| unread(case, &tables, "644", "is too large")),
+        ("private", &|case| unread(case, "", "600", "can't be read by the agent's user")),
+    ]);
+    assert_eq!(restarts(), before);
+}

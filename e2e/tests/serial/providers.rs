@@ -91,7 +91,13 @@ fn the_nodes_login_turns_a_bare_refusal_into_its_reason() {
 
     let unasked = namespace.case("unasked");
     pull(&unasked, &denying);
-    notes(&unasked, "agent.runCredentialProviders");
+    if Runtime::get() == Runtime::CriO {
+        unasked
+            .likely("AccessDenied", "No policy of the IAM role eks-nodes")
+            .mentions("fixes", "--role-name eks-nodes");
+    } else {
+        notes(&unasked, "agent.runCredentialProviders");
+    }
     unasked.likely("AccessDenied", "");
     assert!(denying.requests().iter().all(|request| request.is_from_runtime() || request.login().is_none()));
 

@@ -38,7 +38,10 @@ fn describe(pull: &Pull, cause: Cause, host: Option<&str>) -> Text {
     let (host, host_first) = name_or(host.map(str::to_owned), "registry");
     let (full, full_first) = name_or(image.map(Reference::to_string), "image");
     let (name, name_first) = name_or(image.map(Reference::name), "repository");
-    let digest = image.map_or("The digest".to_owned(), |image| format!("Digest {}", image.target()));
+    let digest = match image {
+        Some(image) if image.digest.is_some() => format!("Digest {}", image.target()),
+        _ => "The digest".to_owned(),
+    };
     let version = if image.is_some_and(|image| image.digest.is_some()) { "digest" } else { "tag" };
     match cause {
         Cause::InvalidImageName => Text::new("The image name is not valid.")

@@ -47,14 +47,7 @@ pub fn token_rejected(pull: &Pull, image: &Reference) -> Text {
 pub fn grant(pull: &Pull, image: &Reference, cloud: Cloud, refusal: &Refusal) -> Addition {
     let denial = refusal.reply.message.as_deref().and_then(AwsDenial::parse);
     let sentence = match (&denial, pull.hosting()) {
-        (Some(AwsDenial { kind, name, account, by, .. }), _) => {
-            let who = format!("the IAM {kind} {name} of account {account}");
-            match by {
-                DeniedBy::IdentityPolicy => format!("No policy of {who} lets it pull."),
-                DeniedBy::RepositoryPolicy => format!("The repository's policy doesn't let in {who}."),
-                DeniedBy::Other(policy) => format!("That is {who}, and what stops it is the {policy}."),
-            }
-        }
+        (Some(denial), _) => who_is_denied(denial),
         _ if cloud == Cloud::Google && refusal.reply.status == 401 => {
             return say(SCOPES).only_fix(commands::read_scopes(pull));
         }
@@ -68,6 +61,15 @@ pub fn grant(pull: &Pull, image: &Reference, cloud: Cloud, refusal: &Refusal) ->
     say(sentence).only_fixes(fixes)
 }
 
+fn who_is_denied(AwsDenial { kind, name, account, by, .. }: &AwsDenial) -> String {
+    let who = format!("the IAM {kind} {name} of account {account}");
+    match by {
+        DeniedBy::IdentityPolicy => format!("No policy of {who} lets it pull."),
+        DeniedBy::RepositoryPolicy => format!("The repository's policy doesn't let in {who}."),
+        DeniedBy::Other(policy) => format!("That is {who}, and what stops it is the {policy}."),
+    }
+}
+
 pub fn tried_too(pull: &Pull, cloud: Cloud) -> Addition {
     let fate = if pull.is_prediction() { "may still work" } else { "failed too" };
     let identity = identity(cloud);
@@ -78,6 +80,10 @@ pub fn tried_too(pull: &Pull, cloud: Cloud) -> Addition {
 }
 
 pub fn unseen(pull: &Pull, image: &Reference, cloud: Cloud) -> Addition {
+    // CRI-O passes on ECR's own words.
+    if let Some(denial) = pull.error.and_then(|error| AwsDenial::parse(&error.text)) {
+        return say(who_is_denied(&denial)).first_fixes(commands::grant(pull, image, cloud, Some(&denial)));
+    }
     say(format!("Nodes log in to this registry with cloud credentials, which pulldoctor didn't see.{}", to_see(pull)))
         .first_fixes(commands::grant(pull, image, cloud, None))
 }

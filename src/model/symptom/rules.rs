@@ -280,8 +280,9 @@ const RULES: &[Rule] = &[
     rule(RepositoryNotFound, Likely, Pulls, "HTTP_404 & STAGE_TOKEN & ARTIFACT_REGISTRY"),
     rule(RepositoryNotFound, Likely, Common,
         "name unknown | name invalid | invalid repository name | project * not found | repository not found"),
-    rule(BlobMissing, Likely, Common, 
-        "STAGE_BLOB & HTTP_404 | nosuchkey | blobnotfound | target platform image & manifest unknown"),
+    rule(BlobMissing, Likely, Common,
+        "STAGE_BLOB & HTTP_404 | nosuchkey | blobnotfound | target platform image & manifest unknown \
+         | determining manifest mime & manifest unknown"),
     rule(DigestNotFound, Likely, Pulls,
         "manifest unknown & BY_DIGEST | manifest_unknown & BY_DIGEST | manifest for NAME not found & BY_DIGEST \
          | artifact NAME not found & BY_DIGEST"),

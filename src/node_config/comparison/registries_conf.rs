@@ -5,7 +5,9 @@ use super::sandbox::{self, Sandbox, output};
 use super::{BY_DIGEST, Case, IMAGE, POD_LOGIN, Tally, case, servers};
 
 const CONF: &str = "/etc/containers/registries.conf";
-const RUNTIME: &str = "cri-o://1.33.0";
+/// The releases of CRI-O that add nothing of their own to what each program does.
+const LIKE_SKOPEO: &str = "cri-o://1.35.0";
+const LIKE_PODMAN: &str = "cri-o://1.33.0";
 const MIRRORED: &str = "[[registry]]\nlocation = 'reg.test'\nmirror = [{ location = 'a.test' }]\n";
 
 fn conf(name: &'static str, content: &str) -> Case {
@@ -143,13 +145,13 @@ fn skopeo_makes_the_predicted_requests() {
         for case in cases() {
             sandbox.set_up(&case, "crio");
             for image in &case.images {
-                tally.compare(sandbox, &case, RUNTIME, image, &skopeo(sandbox, &case, image));
+                tally.compare(sandbox, &case, LIKE_SKOPEO, image, &skopeo(sandbox, &case, image));
             }
         }
         for case in rejected_cases() {
             sandbox.set_up(&case, "crio");
             let was_rejected = skopeo(sandbox, &case, IMAGE).contains("registries configuration");
-            tally.expect_rejection(sandbox, &case, RUNTIME, was_rejected);
+            tally.expect_rejection(sandbox, &case, LIKE_SKOPEO, was_rejected);
         }
         tally.finish(output(sandbox.command(&case("version"), "skopeo").arg("--version")).trim());
     });
@@ -166,7 +168,7 @@ fn podman_resolves_short_names_as_predicted() {
             for image in &case.images {
                 let options = ["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none", "pull"];
                 let printed = output(sandbox.command(&case, "podman").args(options).arg(image));
-                tally.compare(sandbox, &case, RUNTIME, image, &printed);
+                tally.compare(sandbox, &case, LIKE_PODMAN, image, &printed);
             }
         }
         tally.finish(output(sandbox.command(&case("version"), "podman").arg("--version")).trim());

@@ -53,6 +53,12 @@ fn crio_conf_gives_logins_and_until_1_35_insecure_registries() {
 }
 
 #[test]
+fn crio_takes_loopback_for_insecure_until_1_35() {
+    let falls_back = |runtime| Node::new().route_of(runtime, "localhost:5000/app").endpoints[0].http_fallback;
+    assert_eq!([CRIO, "cri-o://1.35.0"].map(falls_back), [true, false]);
+}
+
+#[test]
 fn a_rejected_file_is_ignored_for_the_registries_that_it_names() {
     for (runtime, file, content) in [
         (CRIO, CONF, "[[registry]]\nlocation = 'https://reg.test'"),
