@@ -67,10 +67,10 @@ fn the_parser_accepts_what_kubelet_accepts() {
         match text(&status.unwrap()["state"]["waiting"]["reason"]) {
             "InvalidImageName" => diagnosis.mentions("summary", "is not a valid image name: "),
             "ErrImageNeverPull" => diagnosis.mentions("cause", "ImageNeverPull").has("ReferenceValid", "True"),
-            // Kubelet accepts these. CRI-O refuses short names here, and IPv6 addresses.
+            // Kubelet accepts these. CRI-O has a stricter parser, and no registry for a short name.
             "ImageInspectError" if Runtime::get() == Runtime::CriO => {
-                let is_ipv6 = text(&diagnosis["spec"]["image"]).starts_with('[');
-                diagnosis.mentions("cause", if is_ipv6 { "InvalidImageName" } else { "ShortNameUnresolved" })
+                let is_short = diagnosis.status("runtimeError").contains("short-name");
+                diagnosis.mentions("cause", if is_short { "ShortNameUnresolved" } else { "InvalidImageName" })
             }
             reason => panic!("kubelet says {reason} of {diagnosis:?}"),
         };
