@@ -111,6 +111,7 @@ fn an_operators_image_is_checked_and_what_cannot_be_judged_does_not_pass() {
     };
     check(format!("{{imageName: '{registry}/app:1.10'}}")).exits(0);
     check(format!("{{imageName: '{registry}/app:9'}}")).exits(1).says("TagNotFound").says("in spec.imageName");
+    check(format!("{{imageName: '{registry}/app:v1.10'}}")).exits(1).says("Set the image to ");
     check(format!("{{imageName: '{registry}/private/app:1.10'}}")).exits(3).says("may have other pull Secrets");
     check("{image: $(params.image)}".to_owned()).exits(3).says("filled in later");
     let misspelt = deployment(&registry).replace("kind:", "Kind:");

@@ -72,7 +72,9 @@ fn set_written_image(pull: &Pull, image: &str, verified: bool) -> Fix {
         .filter_map(|used| if let Use::Container(name) = used { Some(name.as_str()) } else { None })
         .collect();
     let description = match uses.first() {
-        Some(Use::Container(_)) => format!("Set the image of container {} to {image}.", text::list(&containers, 3)),
+        Some(Use::Container(name)) if !name.is_empty() => {
+            format!("Set the image of container {} to {image}.", text::list(&containers, 3))
+        }
         Some(Use::Ephemeral(name)) => {
             format!("Start a new debug container with the image {image}; {name} can't be edited.")
         }
@@ -80,7 +82,8 @@ fn set_written_image(pull: &Pull, image: &str, verified: bool) -> Fix {
         Some(Use::Sandbox) => {
             return fix(format!("Set the runtime's sandbox image to {image}, and restart it."), None, verified);
         }
-        None => format!("Set the image to {image}."),
+        // An image in an operator's resource has no container's name.
+        Some(Use::Container(_)) | None => format!("Set the image to {image}."),
     };
     let command = match uses.first() {
         Some(Use::Volume(name)) if containers.is_empty() => {
