@@ -30,6 +30,8 @@ use crate::text;
 
 /// Of a pod's pull Secrets together. They stay in memory for as long as it fails.
 const MAX_SECRET_BYTES: usize = 128 << 10;
+/// A larger one is read only once in [`MAX_POLLED_AGE`], so that the pods which list it share one copy.
+const LARGE_SECRET_BYTES: usize = 32 << 10;
 /// With the wait for the next poll, a repair is still seen within a minute.
 const MAX_POLLED_AGE: Duration = Duration::from_secs(45);
 const POLLS_PER_SECOND: u32 = 5;
@@ -143,7 +145,9 @@ impl Cluster {
                 secrets.push(PullSecret::new(name, too_large()));
                 continue;
             }
-            let is_usable = |secret: &Result<_, _>, age| secret.is_ok() && age < max_age;
+            let is_usable = |secret: &Result<(PullSecret, usize), _>, age| {
+                secret.as_ref().is_ok_and(|(_, bytes)| age < max_age || *bytes > LARGE_SECRET_BYTES)
+            };
             let key = (namespace.to_owned(), name.clone());
             let (mut secret, bytes) = self.secrets.get(key, is_usable, self.secret(namespace, name)).await?;
             bytes_read += bytes.min(MAX_SECRET_BYTES);

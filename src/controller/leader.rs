@@ -20,7 +20,7 @@ use super::state::{Decision, State};
 use super::{Context, calls, checks, watches};
 use crate::cluster::ObjectKey;
 
-/// How far the watches may get ahead, and how many inputs one decision takes in.
+/// How far the watches may get ahead. One decision takes in twice as many inputs.
 const MAX_BATCH: usize = 64;
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(10);
 
@@ -63,6 +63,13 @@ impl Leader {
                 _ = watched.recv_many(&mut inputs, MAX_BATCH) => {}
                 Some(finished) = self.tasks.join_next() => inputs.extend(finished),
                 () = sleep(pause.unwrap_or(Duration::MAX)) => {}
+            }
+            // A task keeps its memory until it is joined, also one that was cancelled.
+            while let Some(finished) = self.tasks.try_join_next() {
+                inputs.extend(finished);
+                if inputs.len() >= 2 * MAX_BATCH {
+                    break;
+                }
             }
             for input in inputs.drain(..) {
                 if let Input::Reply(id, _) = &input {

@@ -11,6 +11,8 @@ use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 
 const PURGE_INTERVAL: Duration = Duration::from_secs(10);
+/// Beyond this, the older half of the results goes before its time.
+const MAX_RESULTS: usize = 10_000;
 
 /// Lets equal requests share one piece of work. Unlike a cache, each caller says how old a result it accepts.
 pub struct Shared<K, V> {
@@ -37,6 +39,10 @@ impl<K: Eq + Hash + Send + 'static, V: Clone + Send + Sync + 'static> Shared<K, 
             if slots.is_empty() {
                 tokio::spawn(purge(Arc::downgrade(&self.slots), self.keep_for));
             }
+            // Only when the map would grow, so that work under way can't make every call pay.
+            if slots.len() >= MAX_RESULTS && slots.len() == slots.capacity() {
+                drop_older_half(&mut slots);
+            }
             let slot = slots.entry(key).or_default();
             if slot.get().is_some_and(|(at, value)| at.elapsed() >= self.keep_for || !is_usable(value, at.elapsed())) {
                 *slot = Slot::default();
@@ -49,6 +55,13 @@ impl<K: Eq + Hash + Send + 'static, V: Clone + Send + Sync + 'static> Shared<K, 
         };
         slot.get_or_init(|| timed).await.1.clone()
     }
+}
+
+fn drop_older_half<K, V>(slots: &mut HashMap<K, Slot<V>>) {
+    let mut times: Vec<Instant> = slots.values().filter_map(|slot| Some(slot.get()?.0)).collect();
+    times.sort_unstable();
+    let median = times.get(times.len() / 2).copied();
+    slots.retain(|_, slot| slot.get().map_or(Arc::strong_count(slot) > 1, |(at, _)| Some(*at) > median));
 }
 
 /// Drops old results, which may hold passwords, though nobody asks any more. It ends when none is left.
@@ -161,5 +174,14 @@ mod tests {
         assert!(limit.acquire("b").now_or_never().is_some());
         drop(held);
         assert!(limit.acquire("a").now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn results_are_bounded_in_number() {
+        let shared = Shared::new(Duration::MAX);
+        for key in 0..10 * MAX_RESULTS {
+            shared.get(key, |_, _| true, async {}).await;
+            assert!(shared.key_count() <= 3 * MAX_RESULTS);
+        }
     }
 }

@@ -26,6 +26,8 @@ use crate::model::verdict::{Outcome, Verdict};
 
 /// If a probe takes longer than this, what is known so far is published first.
 const PATIENCE: Duration = Duration::from_millis(400);
+/// Once the last pod has gone, probes that are still open after this are given up, and what is known stands.
+const MAX_WAIT_WITHOUT_PODS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Diagnosis {
@@ -266,7 +268,8 @@ impl Diagnosis {
             }
         }
 
-        let is_settled = self.investigations.iter().all(Investigation::is_settled);
+        let is_settled = self.investigations.iter().all(Investigation::is_settled)
+            || (!self.has_pods() && step.has_elapsed(MAX_WAIT_WITHOUT_PODS, self.last_left_at));
         let Some(status) = self.compose(step) else {
             if !self.investigations.iter().all(Investigation::has_nothing_to_report) {
                 self.stored.create(&self.group.spec, &self.affected(), step);

@@ -226,6 +226,22 @@ fn a_silent_agent_is_asked_ever_less_often_and_again_once_it_has_answered() {
 }
 
 #[test]
+fn probes_are_given_up_soon_after_their_last_pod_has_gone() {
+    let mut simulation = Simulation::without_agents();
+    simulation.invariants = None;
+    simulation.unanswered = Some(Vec::new());
+    let is_waiting = |simulation: &Simulation| simulation.unanswered.iter().flatten().count() > 0;
+    simulation.deploy("web", "typo", &["node-a"]);
+    simulation.run_for(minutes(1));
+    simulation.change(Change::DeleteDeployment("web"));
+    simulation.run_for(seconds(5));
+    assert!(is_waiting(&simulation));
+    simulation.run_for(seconds(10));
+    assert!(!is_waiting(&simulation));
+    assert!(simulation.says(WEB, "typo").starts_with("Resolved"));
+}
+
+#[test]
 fn a_panic_in_the_rules_is_counted_and_paced_and_spares_other_diagnoses() {
     fn rules(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>) {
         assert!(!evidence.subject.image.as_ref().unwrap().ends_with("typo"), "a panic for the test");

@@ -37,6 +37,8 @@ pub struct Simulation {
     pub checks: Replays,
     /// Whether each reply and each watch takes a random time, up to the limits above.
     pub is_slow: bool,
+    /// If it is set, no question is answered, and it holds those that have not been cancelled.
+    pub unanswered: Option<Vec<CallId>>,
     /// When each write was sent.
     pub writes: Vec<Timestamp>,
     /// Of pods and nodes.
@@ -103,6 +105,7 @@ impl Simulation {
             replays: Replays::default(),
             checks: Replays::default(),
             is_slow: false,
+            unanswered: None,
             writes: Vec::new(),
             reads: 0,
             inspections: 0,
@@ -293,8 +296,8 @@ impl Simulation {
             Action::Call(id, diagnosis, call) => self.perform(id, diagnosis.name, call),
             Action::Panicked(_) => self.panics += 1,
             Action::NamespaceFull { .. } => self.turned_away += 1,
-            Action::Cancel(_)
-            | Action::Report { .. }
+            Action::Cancel(id) => self.unanswered.iter_mut().for_each(|open| open.retain(|other| *other != id)),
+            Action::Report { .. }
             | Action::Announce(..)
             | Action::Forget(_)
             | Action::Synced(_)
@@ -320,6 +323,9 @@ impl Simulation {
                 Reply::HasPulled(world.pods.get(&pod.name).is_some_and(|pod| pod.has_pulled))
             }
             Call::Ask { evidence, question, freshness } => {
+                if let Some(unanswered) = &mut self.unanswered {
+                    return unanswered.push(id);
+                }
                 let delay = self.delay(MAX_REPLAY_DELAY);
                 let seen =
                     self.replays.answer(&self.world.conditions, (&evidence, &question, freshness), self.now, delay);

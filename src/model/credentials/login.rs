@@ -17,6 +17,7 @@ use crate::text;
 const MIN_SCRUBBED_BYTES: usize = 4;
 /// A user name this long may be a token. A shorter one is a name, and may be a word of the text too.
 const MIN_TOKEN_BYTES: usize = 20;
+const MAX_USUAL_PASSWORD_BYTES: usize = 4096;
 
 /// The user name is as secret as the password, since some registries take a token there.
 #[derive(Clone)]
@@ -92,6 +93,12 @@ impl Login {
         if !self.is_usable() {
             return text.to_owned();
         }
+        // The text can't hold more of a password than this, and encoding a huge one takes long.
+        let needed = self.password().ceil_char_boundary(2 * text.len() + MAX_USUAL_PASSWORD_BYTES);
+        if needed < self.password().len() {
+            let start = &self.password()[..needed];
+            return Login::new(self.source.clone(), String::new(), self.username(), start).scrub(text, image);
+        }
         let password = self.password().trim();
         let quoted = serde_json::Value::from(password).to_string();
         let forms = [
@@ -140,6 +147,13 @@ mod tests {
     fn a_password_that_was_cut_short_is_scrubbed() {
         let login = login("correct-horse-battery-staple");
         assert_eq!(login.scrub("you sent correct-horse-ba...", "app"), "you sent [redacted]...");
+    }
+
+    #[test]
+    fn the_start_of_a_huge_password_is_scrubbed() {
+        let password: String = (0..30_000).map(|number| number.to_string()).collect();
+        let login = Login::new(Source::Secret("s".into()), String::new(), "user", &password);
+        assert_eq!(login.scrub(&format!("you sent {}...", &password[..300]), "app"), "you sent [redacted]...");
     }
 
     #[test]
