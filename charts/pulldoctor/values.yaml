@@ -77,7 +77,7 @@ controller:
   # docs/performance.md says what this is enough for.
   resources:
     requests: {cpu: 50m, memory: 32Mi}
-    limits: {memory: 192Mi}
+    limits: {memory: 256Mi}
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []
   # Replaces the default, which spreads the replicas over nodes and zones.

@@ -27,7 +27,9 @@ pub fn run() {
         Deployment::create(&namespace(n), &format!("w{n}"), &spec).add_pod(&pod(n, 0), &node(n));
         stage.fail_in(&namespace(n), &pod(n, 0), &image);
         let changes = |replica| vec![(pod(n, 0), pod(n, replica)), (node(n), node(n + replica))];
-        StoredPod::read(&namespace(n), &pod(n, 0)).copy(1..REPLICAS, changes);
+        let model = StoredPod::read(&namespace(n), &pod(n, 0));
+        // Pods that are stored together share a resource version, and a watch that resumes there would skip some.
+        (1..REPLICAS).for_each(|replica| model.copy(replica..=replica, changes));
     });
     report_counts("after the last pod failed", REPLICAS);
     report_survival("with 150,000 failing pods", 0, 64.0);

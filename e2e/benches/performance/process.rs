@@ -6,7 +6,7 @@ use e2e::*;
 use crate::report;
 
 /// The chart's, for the controller.
-pub const MEMORY_LIMIT_MIB: f64 = 192.0;
+pub const MEMORY_LIMIT_MIB: f64 = 256.0;
 
 /// Kills the controller, and gives its successor once that has listed the pods, with the seconds that took it.
 pub fn restart_controller() -> (Process, f64) {
