@@ -22,6 +22,9 @@ use crate::cluster::workloads::NextPull;
 use crate::cluster::{Failure, FailureEnd, ObjectKey, Pod};
 use crate::model::long_pull::Progress;
 
+/// At the limit, no diagnosis begins while this many that have made way wait to be deleted.
+const MAX_LEAVING: usize = 200;
+
 pub struct Diagnoses {
     settings: Settings,
     nodes: Nodes,
@@ -90,7 +93,10 @@ impl Diagnoses {
             .get(&key)
             .is_some_and(|group| need == Need::LongPull || Need::of(group.failures()) == Need::Failure);
         if self.entries.contains_key(&key) || (!was_refused && self.make_room(&key, need)) {
-            self.admit(key, now).join(member, now);
+            let diagnosis = self.admit(key, now);
+            let was_leaving = diagnosis.is_evicted;
+            diagnosis.join(member, now);
+            self.may_have_room |= was_leaving;
             return None;
         }
         let pod = ObjectKey { namespace: key.namespace.clone(), name: member.failure.pod.name.clone() };
@@ -350,11 +356,14 @@ impl Diagnoses {
         staying(in_namespace(&self.entries, namespace)).count() >= self.settings.max_diagnoses_per_namespace
     }
 
-    /// The tracker bounds the failures of all namespaces and shares them out, so the limit for all refuses none. It
-    /// doesn't count pulls that take long.
+    /// The tracker bounds the failures of all namespaces and shares them out, so the limit for all only delays one.
+    /// The tracker doesn't count pulls that take long.
     fn make_room(&mut self, key: &ObjectKey, need: Need) -> bool {
         let everywhere = || staying(self.entries.iter());
         let max = self.settings.max_diagnoses;
+        if self.entries.len() >= max && self.entries.len() - everywhere().count() >= MAX_LEAVING {
+            return false;
+        }
         let is_namespace_full = self.is_full(&key.namespace);
         let leaving = if is_namespace_full {
             least_needed(staying(in_namespace(&self.entries, &key.namespace)), need)

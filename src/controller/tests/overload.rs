@@ -127,3 +127,23 @@ fn pulls_that_take_long_keep_to_the_limit_and_take_a_place_that_comes_free() {
     let (at_work, left_out) = settle(&mut state);
     assert!(at_work.contains("team-2") && left_out == 0, "{at_work:?}, {left_out}");
 }
+
+#[test]
+fn diagnoses_that_wait_to_be_deleted_hold_back_new_ones() {
+    let mut state = start(100, Vec::new(), []);
+    let now = START + minutes(1);
+    let mut begun = BTreeSet::new();
+    // Each namespace takes places from those before it, and no write is ever answered.
+    for namespace in 0..100 {
+        for number in 0..100 / (namespace + 1) {
+            let event = Event::Apply(failing_pod(namespace, number, "StatefulSet"));
+            state.observe(Input::Pod(WatchScope::Cluster, event.into()), now);
+        }
+        for action in state.decide(now).actions {
+            if let Action::Call(_, diagnosis, Call::Write(Write::Create(..))) = action {
+                begun.insert(diagnosis);
+            }
+        }
+    }
+    assert!((250..=300).contains(&begun.len()), "{}", begun.len());
+}
