@@ -28,8 +28,7 @@ pub fn run() {
         stage.fail_in(&namespace(n), &pod(n, 0), &image);
         let changes = |replica| vec![(pod(n, 0), pod(n, replica)), (node(n), node(n + replica))];
         let model = StoredPod::read(&namespace(n), &pod(n, 0));
-        // Pods that are stored together share a resource version, and a watch that resumes there would skip some.
-        (1..REPLICAS).for_each(|replica| model.copy(replica..=replica, changes));
+        (1..REPLICAS).for_each(|replica| model.copy_one(replica, changes(replica)));
     });
     report_counts("after the last pod failed", REPLICAS);
     report_survival("with 150,000 failing pods", 0, 64.0);
@@ -37,8 +36,7 @@ pub fn run() {
     let (_, seconds) = restart_controller();
     println!("       a new leader has listed them after {seconds:.0} s");
     stage::in_parallel(WORKLOADS, |n| {
-        StoredPod::read(&namespace(n), &pod(n, 0))
-            .copy(REPLICAS..=REPLICAS, |replica| vec![(pod(n, 0), pod(n, replica))]);
+        StoredPod::read(&namespace(n), &pod(n, 0)).copy_one(REPLICAS, vec![(pod(n, 0), pod(n, REPLICAS))]);
     });
     report_counts("after one more pod each, under a new leader", REPLICAS + 1);
     report_survival("of the new leader", 1, 64.0);

@@ -33,7 +33,9 @@ pub fn run() {
     // The large ones come first, and take all the room.
     let sizes = (0..NAMESPACES).map(|n| (n, FAILURES[2 * n / NAMESPACES]));
     let homes: Vec<usize> = sizes.flat_map(|(n, size)| std::iter::repeat_n(n, size)).collect();
-    model.copy(0..homes.len(), |n| vec![(name(0), name(n + 1)), (namespace(NAMESPACES), namespace(homes[n]))]);
+    stage::in_parallel(homes.len(), |n| {
+        model.copy_one(n, vec![(name(0), name(n + 1)), (namespace(NAMESPACES), namespace(homes[n]))]);
+    });
 
     let failing = homes.len() + 1;
     let mut shares = BTreeMap::new();

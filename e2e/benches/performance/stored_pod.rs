@@ -23,6 +23,11 @@ impl StoredPod {
         StoredPod { key, protobuf, uid: text(&pod["metadata"]["uid"]).to_owned() }
     }
 
+    /// Pods that are stored together share a resource version, so a watch that resumes there would skip some.
+    pub fn copy_one(&self, number: usize, changes: Vec<(String, String)>) {
+        self.copy(number..=number, |_| changes.clone());
+    }
+
     /// Stores a copy for each number, with a UID of its own and with `changes` made wherever their text stands.
     pub fn copy(&self, numbers: impl Iterator<Item = usize>, changes: impl Fn(usize) -> Vec<(String, String)>) {
         let put = |n: usize| {
