@@ -28,6 +28,8 @@ pub struct Tracker {
     /// What each failing pod's status and events show. Of a healthy pod, nothing is kept.
     pub pods: FailingPods,
     unread: BTreeMap<ObjectKey, UnreadPod>,
+    /// The resource version of each failing pod that was read, until the watch has caught up with it.
+    read_versions: BTreeMap<ObjectKey, u64>,
     /// Since when a container has been running that used to crash at once.
     running_since: BTreeMap<ObjectKey, Timestamp>,
     /// The UIDs of the last pods that were reported after their end, since such a pod still changes.
@@ -64,6 +66,7 @@ impl Tracker {
         Tracker {
             pods: FailingPods::new(limits),
             unread: BTreeMap::new(),
+            read_versions: BTreeMap::new(),
             running_since: BTreeMap::new(),
             ended_pods: VecDeque::new(),
             inspections: Inspections::default(),
@@ -104,6 +107,7 @@ impl Tracker {
 
     pub fn on_list_start(&mut self, scope: &WatchScope) {
         self.pods.on_list_start(scope);
+        self.read_versions.retain(|key, _| !scope.contains(key));
         for (_, unread) in self.unread.iter_mut().filter(|(key, _)| scope.contains(key)) {
             unread.watched = Watched::NewList;
         }
@@ -124,6 +128,10 @@ impl Tracker {
             unread.watched = Watched::Version(pod.clone().into());
         }
         self.long_pulls.on_pod(pod, false, now);
+        if version_of(pod).zip(self.read_versions.get(&key)).is_some_and(|(version, read)| version < *read) {
+            return;
+        }
+        self.read_versions.remove(&key);
         // A pod that runs once has ended by the time that its crash shows.
         if is_watched && pod.has_failed() {
             for failure in pod.start_failures().take(1).map(Arc::new) {
@@ -181,6 +189,10 @@ impl Tracker {
         self.update(key.clone(), &pod, reported, false, now);
         if is_deleted {
             self.forget(key);
+        } else if let Some(version) = version_of(&pod)
+            && !self.pods.tracked(key).is_empty()
+        {
+            self.read_versions.insert(key.clone(), version);
         }
     }
 
@@ -285,6 +297,7 @@ impl Tracker {
     }
 
     fn forget(&mut self, key: &ObjectKey) {
+        self.read_versions.remove(key);
         self.running_since.remove(key);
         self.set_failures(key.clone(), Vec::new(), |_| FailureEnd::PodGone);
     }
@@ -323,4 +336,8 @@ impl Tracker {
             }
         });
     }
+}
+
+fn version_of(pod: &Pod) -> Option<u64> {
+    pod.metadata.resource_version.as_ref()?.parse().ok()
 }

@@ -47,3 +47,27 @@ fn a_pod_that_has_ended_is_reported_once_however_often_it_changes() {
     tracker.on_pod(&pod, true, START);
     assert_eq!(tracker.take_changes().iter().filter(|change| matches!(change, Change::Fails(_))).count(), 1);
 }
+
+#[test]
+fn a_watch_that_lags_behind_a_read_ends_no_failure() {
+    let version = |number: u64, image: &str| -> Pod {
+        let metadata = json!({"namespace": "shop", "name": "web", "uid": "u", "resourceVersion": number.to_string()});
+        let spec = json!({"nodeName": "node1", "containers": [{"name": "app", "image": image}]});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    };
+    let event = json!({
+        "metadata": {"namespace": "shop"},
+        "involvedObject": {"name": "web", "uid": "u", "fieldPath": "spec.containers{app}"},
+        "reason": "Failed",
+        "message": "Failed to pull image \"r.test/app:typo\": r.test/app:typo: not found",
+    });
+    let failing = version(10, "r.test/app:typo");
+    let key = ObjectKey::of(&failing);
+    let mut tracker = Tracker::new(&settings(&[]));
+    tracker.on_new_event(serde_json::from_value(event).unwrap(), START);
+    tracker.on_pod_read(&key, Some(failing.into()), START);
+    tracker.on_pod(&version(9, "r.test/app:1"), true, START);
+    assert_eq!(tracker.pods.get(&key).len(), 1);
+    tracker.on_pod(&version(11, "r.test/app:1"), true, START);
+    assert!(tracker.pods.get(&key).is_empty() && tracker.read_versions.is_empty());
+}
