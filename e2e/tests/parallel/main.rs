@@ -9,7 +9,6 @@ mod credentials;
 mod detection;
 mod fixes;
 mod guard;
-mod incidents;
 mod lifecycle;
 mod limits;
 mod mirrors;

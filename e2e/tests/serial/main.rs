@@ -5,6 +5,7 @@ mod agents;
 mod chart;
 mod early_warning;
 mod faults;
+mod incidents;
 mod long_pulls;
 mod misbehaviour;
 mod nodes;

@@ -1,4 +1,4 @@
-//! One cause that several namespaces share.
+//! One cause that several namespaces share. `diagnose -A` would replay the pulls of any test beside these.
 
 use e2e::*;
 
