@@ -41,8 +41,8 @@ test: export E2E_STATE := $(or $(E2E_STATE),/var/tmp/pulldoctor-e2e)-test
 test: tools
 	cargo test --locked --workspace --no-run
 	trap '$(CLUSTER) down' EXIT; trap 'exit 130' INT TERM; \
-	$(CLUSTER) down && $(MAKE) test-runtimes e2e-parallel || exit; \
-	nice $(MAKE) test-unit test-chart & $(MAKE) e2e-serial; serial=$$?; wait $$! && exit $$serial
+	$(CLUSTER) down; code=0; $(MAKE) test-runtimes e2e-parallel || code=1; \
+	nice $(MAKE) test-unit test-chart & $(MAKE) e2e-serial || code=1; wait $$! && exit $$code
 
 test-unit:
 	cargo test --locked

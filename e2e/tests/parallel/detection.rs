@@ -46,6 +46,8 @@ fn every_place_that_pulls_is_watched() {
                 spec["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
             };
             case.workload(&good).edit(mount).deployment(1);
+            // Kubelet's event names no container here, and may come well before the status.
+            case.wait_for("the container", |found| found["status"]["affected"]["containers"][0] == "app");
             case.run_fix(&expect(case, &bad, "app"), true);
             // Whether the pod then starts depends on the runtime: containerd 1 mounts no images.
             wait_until("the volume's image to be pulled", || {
