@@ -20,7 +20,8 @@ pub fn run() {
     let repository = Repository { name: "outage/app".to_owned() };
     let image = |n: usize| repository.at(&format!("{NAME}:{port}"), &format!("t{n}"));
     let namespace = |n: usize| format!("team-{}", n % NAMESPACES);
-    stage::in_parallel(IMAGES, |n| drop(repository.push(&format!("t{n}"))));
+    // One by one, since the registry fails pushes that run side by side in one repository.
+    (0..IMAGES).for_each(|n| drop(repository.push(&format!("t{n}"))));
     let first = Namespace::create();
     first.workload("first", &image(0)).pod();
     let error = first.wait_for_pull_error("first");
