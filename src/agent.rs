@@ -12,3 +12,5 @@ pub use client::{Options, run};
 pub use hub::Agents;
 pub use listener::{Channel, serve};
 pub use protocol::Job;
+#[cfg(fuzzing)]
+pub use protocol::{Message, Report, decode};

@@ -3,14 +3,20 @@
 use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderValue};
 
+use crate::agent::{self, Job, Message, Report};
 use crate::cli::manifests::Manifests;
 use crate::cli::paste;
 use crate::cluster::next_pod::Node;
+use crate::cluster::{Pod, PodEvent};
 use crate::diagnose::diagnose;
-use crate::model::credentials::{Credentials, PullSecret, near_miss};
-use crate::model::evidence::{Evidence, Subject, Trigger};
+use crate::model::cloud::AwsDenial;
+use crate::model::credentials::{Credentials, PullSecret, near_miss, provider};
+use crate::model::evidence::{self, AgentStatus, Answer, Evidence, Question, Replay, Subject, Trigger};
+use crate::model::long_pull::LongPull;
+use crate::model::observation::MAX_QUESTIONS;
 use crate::model::platform::Platform;
 use crate::model::reference::Reference;
+use crate::model::start_failure::StartFailure;
 use crate::model::symptom::Symptom;
 use crate::model::tags::Shortlist;
 pub use crate::node_config::fuzz::parse_as_every_format as node_files;
@@ -27,7 +33,9 @@ pub fn reference(bytes: &[u8]) {
 }
 
 pub fn runtime_error(bytes: &[u8]) {
-    let symptom = Symptom::parse(&String::from_utf8_lossy(bytes));
+    let words = String::from_utf8_lossy(bytes);
+    _ = (AwsDenial::parse(&words), StartFailure::from_waiting("CreateContainerError", &words));
+    let symptom = Symptom::parse(&words);
     symptom.meaning();
     check_verdict(symptom.image.clone(), symptom, None);
 }
@@ -73,6 +81,64 @@ pub fn registry_reply(bytes: &[u8]) {
     let (wanted, rest) = words.split_once(' ').unwrap_or_default();
     Shortlist::default().extend(wanted, rest.split(' ').map(str::to_owned));
     _ = text::blank(rest, wanted);
+}
+
+pub fn provider_reply(bytes: &[u8]) {
+    let image = Reference::parse(IMAGE).expect("it is a valid reference");
+    _ = provider::logins("provider", "v1", bytes, &image);
+    let words = String::from_utf8_lossy(bytes);
+    let (setting, stderr) = words.split_once(' ').unwrap_or_default();
+    assert!(provider::reason(stderr, [setting].into_iter()).is_none_or(|it| !it.contains(text::is_unprintable)));
+}
+
+/// A pod and one of its events, as a JSON array.
+pub fn pod_status(bytes: &[u8]) {
+    let Ok((pod, event)) = serde_json::from_slice::<(Pod, PodEvent)>(bytes) else { return };
+    _ = (event.pulling_image(), event.finished_pull(), pod.facts(), pod.has_images());
+    for failure in pod.failures(&[], Some(Timestamp::UNIX_EPOCH)).into_iter().chain(pod.failure_in(&event)) {
+        _ = (pod.end_of(&failure), failure.with_error_of(&event), failure.image_to_inspect());
+    }
+}
+
+pub fn agent_message(bytes: &[u8]) {
+    match serde_json::from_slice(bytes) {
+        Ok(Message::Request { job, .. }) => _ = agent::decode(job).map(|job: Job| job.plan()),
+        Ok(Message::Response { report: Ok(report), .. }) => {
+            let Ok(report) = agent::decode(report) else { return };
+            judge_report(&report, Trigger::Failed(Symptom::parse("401 Unauthorized")));
+            judge_report(&report, Trigger::TakingLong(LongPull { since: Some(report.clock), ..LongPull::default() }));
+        }
+        _ => {}
+    }
+}
+
+/// Gives the report as the answer to each replay.
+fn judge_report(report: &Report, trigger: Trigger) {
+    let mut evidence = Evidence {
+        subject: Subject { image: Some(IMAGE.to_owned()), ..Subject::default() },
+        trigger,
+        node: Some(evidence::Node::default()),
+        agent: AgentStatus::Ready,
+        ..Evidence::default()
+    };
+    loop {
+        let (_, questions) = diagnose(&evidence, Timestamp::UNIX_EPOCH);
+        if questions.is_empty() || evidence.answers.len() >= MAX_QUESTIONS {
+            return;
+        }
+        for question in questions {
+            let answer = match &question {
+                Question::Replay(request) => Answer::Replay(Replay {
+                    from: request.from.clone(),
+                    attempts: report.attempts.clone(),
+                    config: report.config.clone(),
+                    clock_offset_seconds: report.clock.as_second(),
+                }),
+                _ => Answer::Unanswered,
+            };
+            evidence.answers.push((question, answer));
+        }
+    }
 }
 
 fn check_verdict(image: Option<String>, symptom: Symptom, credentials: Option<Credentials>) {

@@ -7,7 +7,7 @@ use super::containerd::hosts_toml;
 use super::containerd::registry::Registry;
 use super::crio::registries_conf::RegistriesConf;
 use super::systemd::Environment;
-use super::{Proxy, crio, docker, etc_hosts, providers, syntax, trust};
+use super::{Proxy, crio, docker, etc_hosts, providers, pull_limit, resolvers, syntax, trust};
 use crate::model::reference::Reference;
 use crate::model::runtime::Runtime;
 
@@ -33,6 +33,7 @@ pub fn parse_as_every_format(bytes: &[u8]) {
     _ = crio::auth_file::login(file, bytes, &image);
     _ = docker::Daemon::parse(bytes);
 
+    _ = (syntax::yaml::<pull_limit::Settings>(bytes), pull_limit::flag(&text), resolvers::parse(&text));
     Environment::default().apply_unit(file, &text, Some("containerd"));
     Environment::default().apply_file(file, &text);
     let proxy = Proxy { https: Some(text.to_string()), no_proxy: text.to_string(), ..Proxy::default() };

@@ -22,7 +22,7 @@ const FLAG: &str = "--serialize-image-pulls";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Settings {
+pub struct Settings {
     kind: String,
     serialize_image_pulls: Option<bool>,
     max_parallel_image_pulls: Option<NonZeroU32>,
@@ -53,7 +53,7 @@ pub fn read(files: &NodeFiles, kubelet_root: &Path) -> Option<PullLimit> {
     }
 }
 
-fn flag(environment: &str) -> Option<bool> {
+pub fn flag(environment: &str) -> Option<bool> {
     let lines = environment.lines().filter(|line| !line.trim_start().starts_with('#'));
     let (_, value) = lines.filter_map(|line| line.rsplit_once(FLAG)).next_back()?;
     Some(!value.starts_with("=false"))

@@ -9,7 +9,7 @@ pub fn of_agent() -> Vec<IpAddr> {
     parse(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default())
 }
 
-fn parse(text: &str) -> Vec<IpAddr> {
+pub fn parse(text: &str) -> Vec<IpAddr> {
     let servers = text.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok());
     servers.take(MAX_SERVERS).collect()
 }
