@@ -43,6 +43,11 @@ impl Process {
         self.mib("VmRSS:")
     }
 
+    /// What is resident, less the mapped binary, which the kernel may drop at any time.
+    pub fn anonymous_mib(&self) -> f64 {
+        self.mib("RssAnon:")
+    }
+
     pub fn peak_mib(&self) -> f64 {
         self.mib("VmHWM:")
     }

@@ -12,8 +12,10 @@ const CONNECTIONS: usize = 1000;
 
 pub fn run() {
     Stage::set();
-    let idle = Process::find("/pulldoctor\0agent").expect("an agent runs").resident_mib();
-    report("idle agent, after a probe", format!("{idle:.1} MiB"), "10 MiB", idle < 10.0);
+    let agent = Process::find("/pulldoctor\0agent").expect("an agent runs");
+    let idle = agent.resident_mib();
+    let figure = format!("{idle:.1} MiB, of which {:.1} are not the mapped binary", agent.anonymous_mib());
+    report("idle agent, after a probe", figure, "10 MiB", idle < 10.0);
 
     let name = |n| format!("simulated-{n}");
     stage::in_parallel(CONNECTIONS, |n| stage::node(&name(n)));

@@ -9,6 +9,7 @@ use e2e::*;
 use crate::report;
 use crate::stage::{self, Stage};
 use crate::timer::Timer;
+use crate::work::Work;
 
 const WORKLOADS: usize = 5000;
 const IMAGES: usize = 2000;
@@ -36,7 +37,14 @@ pub fn run() {
     let image = |n: usize| repository.at(&fronts[n % REGISTRIES].host, &format!("t{}", n % IMAGES));
     let namespace = |n: usize| format!("team-{}", n / (WORKLOADS / NAMESPACES));
     let is_confirmed = |status: &Value| status["confidence"] == "Confirmed";
-    let without = timer.sample("without", "quiet", &fronts[0].host, SAMPLES, is_confirmed);
+    let time_failures = |series| {
+        let before = Work::so_far();
+        let times = timer.sample(series, "quiet", &fronts[0].host, SAMPLES, is_confirmed);
+        println!("       failures {series} checks: {times}");
+        Work::print_since(&before, SAMPLES);
+        times
+    };
+    let without = time_failures("without");
     let process = Process::controller();
     let memory_before = process.resident_mib();
 
@@ -51,11 +59,9 @@ pub fn run() {
     let writes = || controller::api_calls().iter().filter(|call| is_write(call)).count();
     let writes_before = writes();
     let requests_before = fronts.each_ref().map(|front| front.requests().len());
-    let passes = || controller::metric("pulldoctor_early_warning_checks_total", &[("result", "Pulls")]);
-    let passes_before = passes().unwrap_or_default();
-    thread::sleep(INTERVAL);
+    // A little less, since a check's request doesn't leave at the same instant in each round.
+    thread::sleep(INTERVAL - Duration::from_secs(2));
 
-    println!("       {} checks passed in one interval", passes().unwrap_or_default() - passes_before);
     let mut by_image = BTreeMap::new();
     for (front, before) in fronts.iter().zip(requests_before) {
         for request in front.requests().split_off(before).into_iter().filter(|it| it.path.contains("/running/")) {
@@ -70,7 +76,7 @@ pub fn run() {
     report("writes while nothing changes", writes.to_string(), "none", writes == 0);
     let added = process.peak_mib() - memory_before;
     report("early warning adds", format!("{added:.1} MiB"), "15 MiB", added <= 15.0);
-    let with = timer.sample("with", "quiet", &fronts[0].host, SAMPLES, is_confirmed);
+    let with = time_failures("with");
     let figure = format!("{with}; with nothing to check, {without}");
     report("a real failure's diagnosis", figure, "as fast", with.median() < 1.25 * without.median());
 }

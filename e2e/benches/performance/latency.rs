@@ -9,6 +9,7 @@ use crate::process::restart_controller;
 use crate::report;
 use crate::stage::{self, DIAGNOSES, NAMESPACE, Stage};
 use crate::timer::{PAUSE, Timer, Times};
+use crate::work::Work;
 
 const SAMPLES: usize = 200;
 const HANGING: usize = 20;
@@ -24,6 +25,7 @@ pub fn run() {
 
     let mut medians = Vec::new();
     for (node, label) in [("quiet", "without an agent"), ("watched", "with an agent")] {
+        let before = Work::so_far();
         let times = timer.sample(node, node, OPEN, SAMPLES, is_confirmed);
         let ratio = times.median() / floor.median();
         report(
@@ -32,6 +34,7 @@ pub fn run() {
             "1.5 times",
             ratio <= 1.5,
         );
+        Work::print_since(&before, SAMPLES);
         medians.push(times.median());
     }
 

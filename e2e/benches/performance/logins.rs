@@ -72,6 +72,7 @@ fn come_and_go(logins: &Logins) {
         forms.iter().map(|form| controller.count_in_memory(form)).sum::<usize>()
     };
     let mut after_round = vec![controller.resident_mib()];
+    let heap_before = controller.anonymous_mib();
     for round in 0..ROUNDS {
         logins.fail(&format!("round{round}"), PER_ROUND);
         assert!(round > 0 || copies() > 0, "the search must find a password that is in use");
@@ -87,7 +88,8 @@ fn come_and_go(logins: &Logins) {
     report("copies of the password once its failures are over", figure, "none", seconds.is_some());
     let [before, first, .., last] = after_round[..] else { unreachable!("there are several rounds") };
     let figure = format!("{before:.1} MiB before, {first:.1} after the first, {last:.1} after the last");
-    report("memory over 10 rounds of 200 failures", figure, "no growth, within 2 MiB", last < first + 2.0);
+    report("memory over 10 rounds of 200 failures", figure, "as before, within 2 MiB", last < before + 2.0);
+    println!("       less the mapped binary, {heap_before:.1} MiB before and {:.1} now", controller.anonymous_mib());
 }
 
 fn stay(logins: &Logins) {

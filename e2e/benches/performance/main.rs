@@ -15,6 +15,7 @@ mod stored_pod;
 mod storm;
 mod tenants;
 mod timer;
+mod work;
 
 fn main() {
     match std::env::args().nth(1).as_deref() {

@@ -9,6 +9,7 @@ use e2e::*;
 
 use crate::report;
 use crate::stage::{self, Stage};
+use crate::work::Work;
 
 const IMAGES: usize = 300;
 const NAMESPACES: usize = 30;
@@ -50,11 +51,16 @@ pub fn run() {
     let most = count_connections(port).into_values().max().unwrap_or_default() as f64 / DOWN_MINUTES as f64;
     report("connections from each position", format!("at most {most:.1} a minute"), "15", most <= 15.0);
 
-    let _registry = Front::at(NAME, port, Some(Certificate::Trusted), |_| Reply::Forward);
+    let before = Work::so_far();
+    let registry = Front::at(NAME, port, Some(Certificate::Trusted), |_| Reply::Forward);
     let start = Instant::now();
+    wait_until("the first probe", || !registry.requests().is_empty());
+    println!("       a probe has found it after {:.1} s", start.elapsed().as_secs_f64());
     wait_until("the outage's end", || count(&|status| status["state"] == "Failing") == 0);
     let seconds = start.elapsed().as_secs_f64();
     report("none still Failing", format!("{seconds:.1} s after the registry's return"), "15 s", seconds <= 15.0);
+    println!("       each: {:.1} requests to the registry", registry.requests().len() as f64 / IMAGES as f64);
+    Work::print_since(&before, IMAGES);
 }
 
 /// The port stays closed, so the kernel counts what knocks there.
