@@ -22,10 +22,10 @@ pub mod workloads;
 pub use self::calls::{PAGE_SIZE, error_message, visit, with_deadline};
 pub use self::failure::{Failure, FailureEnd, InspectedImage, PodFacts};
 pub use self::name_patterns::NamePatterns;
-pub use self::object_key::ObjectKey;
+pub use self::object_key::{ObjectKey, resource_version};
 pub use self::owner::{ImageUse, OwnerObject, as_workload};
-pub use self::pod::{Pod, PodEvent, Spec};
-pub use self::reads::{Access, Cluster, Error};
+pub use self::pod::{MAX_SECRETS, Pod, PodEvent, Spec};
+pub use self::reads::{Access, Cluster, Error, MAX_SECRET_BYTES, too_large};
 
 /// On each diagnosis: `NAMESPACE/NAME` of the Lease that shows whether its controller is alive.
 pub const LEASE_ANNOTATION: &str = "pulldoctor.dev/lease";

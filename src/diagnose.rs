@@ -35,7 +35,7 @@ pub fn diagnose(evidence: &Evidence, now: Timestamp) -> (Verdict, Vec<Question>)
         Trigger::Failed(_) | Trigger::NotTried => judge_pull(&pull),
         Trigger::TakingLong(long) => judge_without_error(&pull, long_pull::judge(&pull, long)),
         Trigger::WontStart(failure) => judge_without_error(&pull, start::judge(&pull, failure)),
-        Trigger::EarlyWarning(in_use) => Judgement::New(judge_ahead(&pull, in_use).into()),
+        Trigger::EarlyWarning(in_use) => Judgement::New(judge_early_warning(&pull, in_use).into()),
     };
     let mut verdict = match judgement {
         Judgement::Earlier(earlier) => return (earlier.clone(), pull.questions()),
@@ -71,7 +71,7 @@ fn judge_pull<'a>(pull: &'a Pull) -> Judgement<'a> {
     Judgement::New(verdict.into())
 }
 
-fn judge_ahead<'a>(pull: &'a Pull, in_use: &'a ImageInUse) -> Verdict {
+fn judge_early_warning<'a>(pull: &'a Pull, in_use: &'a ImageInUse) -> Verdict {
     let silence = Verdict::new(Cause::Unknown, "");
     let mut replays = early_warning::ask(pull);
     if early_warning::passes(&replays) {

@@ -74,7 +74,7 @@ impl Prober {
 
         let mut attempts: Vec<(usize, Attempt)> = Vec::new();
         'pull: for (login_index, kubelet_login) in logins.iter().enumerate() {
-            for (endpoint_index, endpoint) in route.endpoints.iter().take(limits::ENDPOINTS).enumerate() {
+            for (endpoint_index, endpoint) in route.endpoints.iter().enumerate() {
                 let (login, offered) = login_at(endpoint, kubelet_login.clone()).unzip();
                 let offered = offered.unwrap_or(Offered::Anonymous);
                 if attempts.iter().any(|(at, earlier)| *at == endpoint_index && would_repeat(earlier, &offered)) {

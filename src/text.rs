@@ -1,4 +1,4 @@
-//! Makes text from users and registries safe to publish.
+//! Text for people to read: what comes from outside made safe to publish, quoting, lists, and hashes for names.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;

@@ -9,12 +9,12 @@ use serde::Serialize;
 use super::{describe, input, output};
 use crate::api::{Affected, PullDiagnosisStatus};
 use crate::cli::paste::{self, Finding};
+use crate::cluster::group::MAX_LISTED;
 use crate::diagnose::diagnose;
 use crate::model::evidence::{Evidence, Subject};
 
 const NOTHING_FOUND: &str = "No failed image pull was found in the input. Give it the error itself, or the output of \
                              kubectl describe pod or kubectl get events.";
-const MAX_NAMES: usize = 10;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -64,8 +64,8 @@ fn explain(finding: Finding) -> Explanation {
     let mut status = diagnose(&evidence, now).0.to_status(now);
     status.affected = (!pods.is_empty()).then(|| Affected {
         pod_count: i32::try_from(pods.len()).unwrap_or(i32::MAX),
-        pods: pods.into_iter().take(MAX_NAMES).collect(),
-        containers: containers.into_iter().take(MAX_NAMES).collect(),
+        pods: pods.into_iter().take(MAX_LISTED).collect(),
+        containers: containers.into_iter().take(MAX_LISTED).collect(),
         ..Affected::default()
     });
     Explanation { image, namespace, status }

@@ -8,7 +8,6 @@ use anyhow::Context;
 
 use crate::text;
 
-pub const MAX_VALUES: usize = 4_000_000;
 pub const STDIN: &str = "-";
 
 /// How the user knows the file.
@@ -16,15 +15,16 @@ pub fn name(path: &Path) -> String {
     if path == STDIN { "standard input".to_owned() } else { text::one_line(&path.to_string_lossy()) }
 }
 
-/// At most one byte more than `limit`, so that an endless input is refused as quickly as a long one.
 pub fn read(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
-    let read = || {
-        let source: Box<dyn Read> = if path == STDIN { Box::new(stdin()) } else { Box::new(File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-        io::Result::Ok(bytes)
-    };
+    let read = || if path == STDIN { read_up_to(stdin(), limit) } else { read_up_to(File::open(path)?, limit) };
     read().with_context(|| format!("can't read {}", name(path)))
+}
+
+/// At most one byte more than `limit`, so that an endless input is refused as quickly as a long one.
+pub fn read_up_to(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Reads UTF-8, or UTF-16 after its byte order mark. An invalid byte, as from an old code page, becomes U+FFFD.
@@ -38,11 +38,6 @@ fn stdin() -> io::Stdin {
         super::output::tell("Paste the text, then press Enter and Ctrl-D.");
     }
     io::stdin()
-}
-
-/// Whether parsing it as JSON would build more than [`MAX_VALUES`] values, each of which takes memory however short.
-pub fn has_too_many_values(text: &str) -> bool {
-    text.bytes().filter(|byte| matches!(byte, b'{' | b'[' | b',' | b':')).count() > MAX_VALUES
 }
 
 #[cfg(test)]

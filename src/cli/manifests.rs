@@ -15,6 +15,8 @@ use self::image_fields::{ImageField, Kind};
 use crate::api::Workload;
 use crate::cluster::next_pod::{Origin, Template, Unapplied};
 
+const MAX_IMAGES_PER_POD: usize = 500;
+
 #[derive(Debug, Default)]
 pub struct Manifests {
     /// How many Kubernetes objects of any kind were read.
@@ -167,6 +169,10 @@ impl Manifests {
         let mut images = Vec::new();
         for spec in specs {
             match pod_specs::read(spec, is_built_in) {
+                Ok((spec, _)) if spec.pulls().count() > MAX_IMAGES_PER_POD => {
+                    images.extend(spec.pulls().map(|(_, image)| image.to_owned()));
+                    self.list(origin, "", format!("Its pod has more than {MAX_IMAGES_PER_POD} containers."));
+                }
                 Ok((spec, placement)) => {
                     images.extend(spec.pulls().map(|(_, image)| image.to_owned()));
                     self.templates.push(Template { origin: origin.clone(), spec, placement });

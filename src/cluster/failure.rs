@@ -20,7 +20,7 @@ use crate::model::reference::Reference;
 use crate::model::symptom::Symptom;
 use crate::text;
 
-const MAX_OTHER_IMAGES: usize = 16;
+pub const MAX_OTHER_IMAGES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -95,7 +95,7 @@ impl Pod {
             template_hash: metadata.labels.as_ref().and_then(|labels| labels.get(TEMPLATE_HASH)).cloned(),
             revision: metadata.labels.as_ref().and_then(|labels| labels.get(REVISION)).cloned(),
             runs_once: matches!(self.spec.restart_policy.as_deref(), Some("Never" | "OnFailure")),
-            service_account: self.spec.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
+            service_account: self.spec.service_account().to_owned(),
             secrets: self.spec.secret_names(),
             images: self.spec.pulls().take(MAX_FAILING_CONTAINERS).map(|(_, image)| image.to_owned()).collect(),
         }

@@ -15,6 +15,7 @@ use serde_json::Value;
 pub use self::placement::{Node, Placement};
 pub use self::secrets::{Secrets, Unapplied};
 use crate::api::Workload;
+use crate::cluster::failure::MAX_OTHER_IMAGES;
 use crate::cluster::{Cluster, Pod, Spec, visit};
 use crate::model::evidence::{Evidence, Subject};
 use crate::model::platform::Platform;
@@ -166,10 +167,11 @@ impl NextPods<'_> {
         let images: Vec<&str> = spec.pulls().map(|(_, image)| image).filter(|image| seen.insert(*image)).collect();
         let platforms = self.platforms.allowed_by(placement);
         let of_image = |image: &&str| {
+            let others = images.iter().filter(|other| *other != image).take(MAX_OTHER_IMAGES);
             let subject = Subject {
                 image: Some((*image).to_owned()),
                 uses: spec.pulls().filter(|(_, used)| used == image).map(|(user, _)| user).collect(),
-                other_images: images.iter().filter(|other| *other != image).map(|&other| other.to_owned()).collect(),
+                other_images: others.map(|&other| other.to_owned()).collect(),
                 platforms: platforms.clone(),
                 never_pulls: spec.never_pulls(image),
                 ..evidence.subject.clone()

@@ -1,4 +1,4 @@
-//! How a pod or a diagnosis is named.
+//! How a pod or a diagnosis is named, and which of its versions is the later.
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
@@ -15,4 +15,9 @@ impl ObjectKey {
     pub fn of(object: &impl kube::ResourceExt) -> Self {
         ObjectKey { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }
+}
+
+/// Versions of one resource's objects rise with time.
+pub fn resource_version(object: &impl kube::Resource) -> Option<u64> {
+    object.meta().resource_version.as_ref()?.parse().ok()
 }

@@ -13,6 +13,7 @@ use crate::model::symptom::Symptom;
 
 /// How many of a pod's pull Secrets are read.
 pub const MAX_SECRETS: usize = 32;
+pub const DEFAULT_ACCOUNT: &str = "default";
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Stands for the label by which a pod of a DaemonSet or a StatefulSet names its template.
@@ -201,6 +202,10 @@ impl Spec {
             .chain(volumes.map(|source| (&source.reference, &source.pull_policy)))
             .filter(move |(used, _)| *used == image)
             .map(|(_, policy)| policy.as_str())
+    }
+
+    pub fn service_account(&self) -> &str {
+        self.service_account_name.as_deref().unwrap_or(DEFAULT_ACCOUNT)
     }
 
     /// In order, and each once. Kubelet skips empty names. One more than is read shows that there are more.

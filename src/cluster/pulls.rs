@@ -11,10 +11,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
 use super::failure::Failure;
-use super::object_key::ObjectKey;
+use super::object_key::{ObjectKey, resource_version};
 use super::pod::{Pod, PodEvent};
 use crate::model::long_pull::{Blocker, LongPull, Progress, Queue};
 
@@ -88,7 +87,7 @@ impl Pulls {
     /// `is_watched` says that the event has just happened. Returns the node whose pulls have changed.
     pub fn observe(&mut self, event: &PodEvent, is_watched: bool, now: Timestamp) -> Option<String> {
         let uid = &event.involved_object.uid;
-        let version = event.resource_version()?.parse().ok()?;
+        let version = resource_version(event)?;
         let is_later = self.get(uid).is_none_or(|open| open.version < version);
         if event.reason == PULLING {
             return if is_later { self.begin(event, version, is_watched, now) } else { None };

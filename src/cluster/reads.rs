@@ -29,7 +29,7 @@ use crate::support::sync::{FairLimit, Shared};
 use crate::text;
 
 /// Of a pod's pull Secrets together. They stay in memory for as long as it fails.
-const MAX_SECRET_BYTES: usize = 128 << 10;
+pub const MAX_SECRET_BYTES: usize = 128 << 10;
 /// A larger one is read only once in [`MAX_POLLED_AGE`], so that the pods which list it share one copy.
 const LARGE_SECRET_BYTES: usize = 32 << 10;
 /// With the wait for the next poll, a repair is still seen within a minute.
@@ -68,7 +68,13 @@ pub struct Cluster {
     secrets_in_use: Shared<String, Result<BTreeSet<String>, Error>>,
 }
 
-fn too_large() -> Contents {
+/// Stands for the Secrets beyond [`MAX_SECRETS`], if there are any.
+pub fn first_unread(names: &[String]) -> Option<PullSecret> {
+    let contents = Contents::Unreadable(format!("only a pod's first {MAX_SECRETS} Secrets are read"));
+    Some(PullSecret::new(names.get(MAX_SECRETS)?, contents))
+}
+
+pub fn too_large() -> Contents {
     Contents::Unreadable(format!("only {} KiB of a pod's pull Secrets are read", MAX_SECRET_BYTES >> 10))
 }
 
@@ -157,10 +163,7 @@ impl Cluster {
             }
             secrets.push(secret);
         }
-        if let Some(name) = names.get(MAX_SECRETS) {
-            let contents = Contents::Unreadable(format!("only a pod's first {MAX_SECRETS} Secrets are read"));
-            secrets.push(PullSecret::new(name, contents));
-        }
+        secrets.extend(first_unread(names));
         Ok(Credentials { secrets })
     }
 
@@ -205,7 +208,7 @@ impl Cluster {
         self.shared_account_secrets(namespace, name, max_age).await.ok()?
     }
 
-    async fn shared_account_secrets(
+    pub async fn shared_account_secrets(
         &self,
         namespace: &str,
         name: &str,

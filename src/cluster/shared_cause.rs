@@ -15,7 +15,7 @@ pub enum SharedCause {
 impl SharedCause {
     /// `None` for a failure that is its workload's own. The chart's alert rules draw the same lines.
     pub fn of(status: &PullDiagnosisStatus) -> Option<Self> {
-        let cause = Cause::from_name(&status.cause)?;
+        let cause: Cause = status.cause.parse().ok()?;
         // A queued pull's summary names what it shares already.
         let is_own = status.fix_in == FixIn::Workload.name() || cause == Cause::PullQueued;
         if status.state != State::Failing.name() || status.pod_count() == 0 || status.may_be_over() || is_own {

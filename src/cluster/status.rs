@@ -94,7 +94,7 @@ impl Verdict {
         let [reference_valid, registry_reachable, authorized, image_available, node_healthy] =
             HEALTH.map(|kind| status.truth(kind));
         Some(Verdict {
-            cause: Cause::from_name(&status.cause)?,
+            cause: status.cause.parse().ok()?,
             confidence: status.confidence.parse().ok()?,
             scope: status.scope.parse().ok()?,
             fix_in: status.fix_in.parse().ok()?,
@@ -370,7 +370,7 @@ pub fn clock_time(at: Timestamp) -> String {
 mod tests {
     use super::*;
     use crate::model::position::Position;
-    use crate::model::verdict::advice;
+    use crate::model::report::advice;
 
     fn status(summary: &str, error: &str) -> PullDiagnosisStatus {
         let verdict = Verdict { runtime_error: Some(error.to_owned()), ..Verdict::new(Cause::RegistryError, summary) };

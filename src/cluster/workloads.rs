@@ -226,12 +226,16 @@ fn pulls_of(namespace: &str, owner: &Workload, spec: &Spec) -> Vec<NextPull> {
         image: image.to_owned(),
         uses: spec.pulls().filter(|(_, used)| *used == image).map(|(user, _)| user).take(MAX_LISTED).collect(),
         always_pulls: spec.always_pulls(image),
-        service_account: spec.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
+        service_account: spec.service_account().to_owned(),
         secrets: spec.secret_names(),
         added_secrets: Vec::new(),
         in_use: ImageInUse::default(),
     };
-    images.into_iter().map(of_image).collect()
+    let mut pulls: Vec<NextPull> = images.into_iter().map(of_image).collect();
+    // Most workloads have one image, and a `Vec` starts with room for four.
+    pulls.shrink_to_fit();
+    pulls.iter_mut().for_each(|pull| pull.uses.shrink_to_fit());
+    pulls
 }
 
 impl NextPull {
@@ -240,7 +244,7 @@ impl NextPull {
         PullDiagnosisSpec { workload: (!self.runs_once).then(|| self.owner.clone()), image: shown_image(&self.image) }
     }
 
-    /// A node that has been given the pod's logins.
+    /// The nodes that have been given the pod's logins.
     pub fn nodes(&self) -> &[String] {
         &self.in_use.nodes
     }

@@ -21,7 +21,7 @@ use crate::model::observation::Freshness;
 use crate::model::reference::Reference;
 use crate::probe::REJECTED_LOGIN_PAUSE;
 
-/// The workloads of one check, and of the next few, share the reads of their Secrets.
+/// The workloads of one check, and of the next few, share the reads of their Secrets and ServiceAccounts.
 const MAX_SECRET_AGE: Duration = Duration::from_secs(5);
 
 /// A registry, and the logins that a pod would send there.
@@ -49,7 +49,6 @@ struct ImageCheck<'a> {
     passing: Vec<Logins>,
     /// Where each set of logins has been replayed.
     asked: HashMap<Logins, String>,
-    accounts: HashMap<(String, String), Vec<String>>,
 }
 
 pub async fn list(context: &Context, scope: WatchScope) -> Input {
@@ -77,7 +76,6 @@ pub async fn check_image(context: &Context, image: String, pulls: Vec<Check>) ->
         freshness: Freshness { if_it_fails: began, if_it_passes: began },
         passing: Vec::new(),
         asked: HashMap::new(),
-        accounts: HashMap::new(),
     };
     let mut results = Vec::new();
     for Check { pull, was_at_risk } in pulls {
@@ -143,17 +141,13 @@ impl ImageCheck<'_> {
     }
 
     /// As at admission, a pod that lists no Secret gets its ServiceAccount's.
-    async fn credentials(&mut self, pull: &NextPull) -> Result<Credentials, ReadError> {
+    async fn credentials(&self, pull: &NextPull) -> Result<Credentials, ReadError> {
         let cluster = &self.context.cluster;
         let namespace = &pull.diagnosis.namespace;
         let mut names = pull.secrets.clone();
         if names.is_empty() {
-            let key = (namespace.clone(), pull.service_account.clone());
-            if !self.accounts.contains_key(&key) {
-                let listed = cluster.read_account_secrets(namespace, &pull.service_account).await?;
-                self.accounts.insert(key.clone(), listed.unwrap_or_default());
-            }
-            names = self.accounts[&key].clone();
+            let listed = cluster.shared_account_secrets(namespace, &pull.service_account, MAX_SECRET_AGE).await?;
+            names = listed.unwrap_or_default();
         }
         let added: Vec<String> = pull.added_secrets.iter().filter(|name| !names.contains(name)).cloned().collect();
         names.extend(added);

@@ -251,7 +251,7 @@ async fn write(context: &Context, wanted: &WantedEvent, object: ObjectReference)
 mod tests {
     use super::*;
     use crate::model::cause::Cause;
-    use crate::model::verdict::advice;
+    use crate::model::report::advice;
 
     #[test]
     fn the_longest_pod_name_gives_a_valid_name_wherever_it_is_cut() {

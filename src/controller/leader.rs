@@ -142,7 +142,7 @@ impl Leader {
                 info!(namespace = scope.namespace(), "watching");
                 context.unsynced.fetch_sub(1, Ordering::Relaxed);
             }
-            Action::NamespaceFull { pod } => {
+            Action::NoRoom { pod } => {
                 warn!(
                     namespace = pod.namespace,
                     pod = pod.name,

@@ -157,6 +157,7 @@ macro_rules! causes {
         }
 
         impl Cause {
+            #[cfg(test)]
             pub const ALL: &[Cause] = &[$(Cause::$cause),+];
 
             fn row(self) -> Row {
@@ -233,11 +234,6 @@ causes! {
 }
 
 impl Cause {
-    /// The cause of this name; `None` for one that a newer release wrote.
-    pub fn from_name(name: &str) -> Option<Cause> {
-        Self::ALL.iter().copied().find(|cause| cause.name() == name)
-    }
-
     pub fn category(self) -> Category {
         self.row().category
     }

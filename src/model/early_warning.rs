@@ -23,7 +23,7 @@ vocabulary! {
 
 impl NotChecked {
     /// Whether the next check may well say more.
-    pub fn may_pass(self) -> bool {
+    pub fn is_transient(self) -> bool {
         match self {
             NotChecked::NoAnswer | NotChecked::RateLimited | NotChecked::NoAgent | NotChecked::ReadFailed => true,
             NotChecked::LoginNotSeen | NotChecked::NotFromARegistry => false,

@@ -1,6 +1,6 @@
 //! Names that an image's author may have meant, or that the image has moved to. They are guesses until one is tried.
 
-use crate::model::reference::{Reference, split_host_port};
+use crate::model::reference::{Reference, ip_address, split_host_port};
 use crate::model::registries::PUBLIC_HOSTS;
 
 /// Docker Hub's most pulled official images.
@@ -82,7 +82,7 @@ pub fn is_slip_of_host(written: &str, meant: &str) -> bool {
     let name = split_host_port(written).0;
     let other = split_host_port(meant).0;
     // Neighbouring addresses are other machines.
-    let is_address = name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
+    let is_address = ip_address(name).is_some();
     let allowed = if other.len() > 8 { 2 } else { 1 };
     !is_address
         && !meant.contains('*')

@@ -10,6 +10,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::grammar::{is_digest, is_tag};
+
 const HUB: &str = "docker.io";
 const HUB_API: &str = "registry-1.docker.io";
 
@@ -103,6 +105,11 @@ impl Reference {
         (!name.contains('/') && (is_address || is_usual_port)).then_some(port)
     }
 
+    /// Another name, with this image's digest or else its tag.
+    pub fn target_under(&self, name: &str) -> String {
+        format!("{name}{}{}", if self.digest.is_some() { '@' } else { ':' }, self.target())
+    }
+
     fn suffix(&self) -> String {
         let tag = self.tag.iter().map(|tag| format!(":{tag}"));
         tag.chain(self.digest.iter().map(|digest| format!("@{digest}"))).collect()
@@ -141,6 +148,10 @@ pub fn split_host_port(host: &str) -> (&str, Option<u16>) {
 /// `localhost` or a loopback address, with or without a port.
 pub fn is_loopback_host(host: &str) -> bool {
     let name = split_host_port(host).0;
-    let address = name.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
-    name.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.to_canonical().is_loopback())
+    name.eq_ignore_ascii_case("localhost") || ip_address(name).is_some_and(|it| it.to_canonical().is_loopback())
+}
+
+/// The address that a host without a port is, if it is one.
+pub fn ip_address(name: &str) -> Option<IpAddr> {
+    name.trim_matches(['[', ']']).parse().ok()
 }

@@ -1,6 +1,6 @@
 //! What some well-known registries and caches do differently.
 
-use crate::model::reference::split_host_port;
+use crate::model::reference::{ip_address, split_host_port};
 
 /// Registries with certificates that every machine trusts.
 pub const PUBLIC_HOSTS: [&str; 11] = [
@@ -29,7 +29,7 @@ pub fn hides_repositories(host: &str) -> bool {
 /// Whether a mirror at `host[:port]` serves only what it happens to hold, so that no pull depends on it.
 pub fn is_optional_cache(host: &str) -> bool {
     let (name, port) = split_host_port(host);
-    let is_on_a_node = name == "localhost" || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
+    let is_on_a_node = name == "localhost" || ip_address(name).is_some();
     name == GOOGLE_CACHE || (is_on_a_node && port.is_some_and(|port| PEER_CACHE_PORTS.contains(&port)))
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::cause::vocabulary;
 use crate::model::credentials::{Login, LoginId, Source};
 use crate::model::platform::Platform;
-use crate::model::reference::{Reference, is_loopback_host, split_host_port};
+use crate::model::reference::{Reference, is_loopback_host};
 use crate::model::registries::is_optional_cache;
 use crate::model::sample::Sample;
 use crate::model::tags::Shortlist;
@@ -60,7 +60,7 @@ pub struct Attempt {
     /// The steps that passed, with what was seen.
     pub passed: Vec<(Step, String)>,
     pub fault: Option<Fault>,
-    /// The platform of an image that has only one, where it isn't the one wanted. It pulls, and won't start.
+    /// The platform of an image that has only one, where it isn't the one wanted. It pulls, and may not start.
     pub foreign_platform: Option<Platform>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample: Option<Sample>,
@@ -190,7 +190,7 @@ impl Attempt {
     /// Whether it failed at a mirror that is a cache, and so is expected to lack most images.
     pub fn is_cache_miss(&self) -> bool {
         let is_for_every_registry = self.source.as_deref().is_some_and(|file| file.contains("/_default/"));
-        let may_be_a_cache = is_for_every_registry || is_loopback_host(split_host_port(self.host()).0);
+        let may_be_a_cache = is_for_every_registry || is_loopback_host(self.host());
         let is_miss = is_optional_cache(self.host()) || (may_be_a_cache && self.is_bare_miss());
         self.mirror && is_miss && !self.has_passed(Step::Manifest)
     }

@@ -53,8 +53,8 @@ impl StartFailure {
         Self::from_text(message.lines().next()?).filter(|failure| failure.sign == Sign::ExecFormatError)
     }
 
-    /// Whether a run that ended with this code may have failed as a crash of ours does, however long it took.
-    pub fn may_exit_with(code: i32) -> bool {
+    /// Whether a run that ended with this code may be a failed `execve`, however long it took.
+    pub fn is_exec_failure_code(code: i32) -> bool {
         EXEC_FAILURE_CODES.contains(&code)
     }
 

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::reference::is_tag;
+
 const MAX_KEPT: usize = 5;
 
 /// What is kept of a tag list, however long it is.
@@ -96,11 +98,6 @@ fn numbers(tag: &str) -> Vec<u64> {
 
 fn is_version(tag: &str) -> bool {
     tag.trim_start_matches('v').split_once('.').is_some_and(|(major, _)| major.parse::<u32>().is_ok())
-}
-
-fn is_tag(tag: &str) -> bool {
-    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    tag.len() <= 128 && tag.starts_with(is_word) && tag.chars().all(|c| is_word(c) || c == '.' || c == '-')
 }
 
 #[cfg(test)]

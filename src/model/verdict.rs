@@ -6,7 +6,6 @@ use crate::model::cause::{Cause, FixIn, Retry, vocabulary};
 use crate::model::early_warning::NotChecked;
 use crate::model::position::Position;
 use crate::model::replay::Step;
-pub use crate::model::report::advice;
 use crate::model::report::{Credential, Fix, Probe, StepOutcome};
 use crate::model::symptom::Symptom;
 use crate::text;

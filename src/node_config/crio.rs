@@ -131,13 +131,13 @@ impl CriO {
             survey.advise(Effect::Note, Concern::Endpoints, file, &problem, fix);
         }
         survey.bound(file, &mut names);
-        let parsed = names.iter().filter_map(|name| Reference::parse(&with_target(name, image)).ok());
+        let parsed = names.iter().filter_map(|name| Reference::parse(&image.target_under(name)).ok());
         parsed.map(|candidate| (candidate, Some(file))).collect()
     }
 
     /// The places that are asked for one full name, with the image's reference there and the file that lists them.
     fn sources(&self, survey: &mut Survey, image: &Reference) -> Vec<(Source, Reference, Option<&Path>)> {
-        let reference = with_target(&image.name(), image);
+        let reference = image.target_under(&image.name());
         let Some(registry) = self.conf.find(&image.name()) else {
             return vec![(Source { reference, insecure: false, mirror: false, eligible: true }, image.clone(), None)];
         };
@@ -183,11 +183,14 @@ impl CriO {
             trust::load_docker_directory(survey, &directory, &mut endpoint).map_err(Refusal::Certificates)?;
             endpoint.source = Some(shown(&directory));
         }
-        let listed = self.settings.insecure_registries.as_deref().unwrap_or_default();
-        let is_listed = docker::is_insecure(survey, listed, &at.host, &endpoint.url);
-        // CRI-O adds this range to the list.
-        let is_loopback = docker::is_insecure(survey, &["127.0.0.0/8".to_owned()], &at.host, &endpoint.url);
-        if source.insecure || ((is_listed || is_loopback) && self.version < Version(1, 35, 0)) {
+        let obeys_list = self.version < Version(1, 35, 0);
+        let mut listed = self.settings.insecure_registries.clone().unwrap_or_default();
+        if obeys_list {
+            // CRI-O adds this range to the list.
+            listed.push("127.0.0.0/8".to_owned());
+        }
+        let is_listed = docker::is_insecure(survey, &listed, &at.host, &endpoint.url);
+        if source.insecure || (is_listed && obeys_list) {
             endpoint.skip_verify = true;
             endpoint.http_fallback = true;
         } else if is_listed {
@@ -215,11 +218,6 @@ impl CriO {
     }
 }
 
-/// A name with the image's digest, or else its tag.
-fn with_target(name: &str, image: &Reference) -> String {
-    format!("{name}{}{}", if image.digest.is_some() { '@' } else { ':' }, image.target())
-}
-
 /// The first directory that exists for a host, or that may exist and can't be seen.
 fn certs_directory(survey: &Survey, host: &str) -> Option<PathBuf> {
     let mut directories = CERTS_DIRECTORIES.iter().map(|root| Path::new(root).join(host));
@@ -237,7 +235,7 @@ fn read_settings(survey: &mut Survey) -> (Settings, PathBuf) {
         let Some(bytes) = survey.read_settings(&file) else { continue };
         let before = settings.insecure_registries.clone();
         if let Err(invalid) = settings.apply(&bytes) {
-            report_rejected(survey, &file, &bytes, &invalid);
+            survey.rejected("CRI-O", &file, &bytes, &invalid, RELOAD);
         } else if settings.insecure_registries != before {
             insecure_file = file;
         }
@@ -260,15 +258,8 @@ fn read_registries(survey: &mut Survey) -> RegistriesConf {
         if let Some(bytes) = survey.read_settings(file)
             && let Err(invalid) = conf.apply(file, &bytes, index > 0)
         {
-            report_rejected(survey, file, &bytes, &invalid);
+            survey.rejected("CRI-O", file, &bytes, &invalid, RELOAD);
         }
     }
     conf
-}
-
-/// CRI-O neither starts nor reloads with an invalid file, so one that is pulling has never used it.
-fn report_rejected(survey: &mut Survey, file: &Path, bytes: &[u8], invalid: &Invalid) {
-    let effect = if survey.is_mentioned_in(bytes) { Effect::Ignored } else { Effect::Unread };
-    let problem = format!("{invalid}, so CRI-O rejects it and must be running with older settings");
-    survey.advise(effect, Concern::Endpoints, file, &problem, RELOAD);
 }

@@ -84,9 +84,7 @@ pub fn route(survey: &mut Survey) -> Route {
 fn read_daemon(survey: &mut Survey) -> Daemon {
     let Some(bytes) = survey.read_settings(DAEMON_JSON.as_ref()) else { return Daemon::default() };
     Daemon::parse(&bytes).unwrap_or_else(|invalid| {
-        let effect = if survey.is_mentioned_in(&bytes) { Effect::Ignored } else { Effect::Unread };
-        let problem = format!("{invalid}, so Docker rejects it and must be running with older settings");
-        survey.advise(effect, Concern::Endpoints, DAEMON_JSON, &problem, "Correct it, then restart Docker.");
+        survey.rejected("Docker", DAEMON_JSON.as_ref(), &bytes, &invalid, "Correct it, then restart Docker.");
         Daemon::default()
     })
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::model::credentials::Login;
@@ -48,7 +47,7 @@ pub enum NotRunnable {
 }
 
 /// The two ways in which runtimes speak to a registry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
     /// No ping, a token by POST before GET, and `ns=` for mirrors.
     #[default]

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::node_files::{NodeFiles, ReadError, file_name};
+use super::syntax::Invalid;
 use crate::model::node_report::{Concern, ConfigFinding, ConfigReport, Edit, Effect};
 use crate::model::reference::Reference;
 use crate::text;
@@ -48,6 +49,13 @@ impl<'a> Survey<'a> {
 
     pub fn report(&mut self, effect: Effect, concern: Concern, file: impl AsRef<Path>, problem: &str) {
         self.advise(effect, concern, file, problem, "");
+    }
+
+    /// A runtime neither starts nor reloads with an invalid file, so one that is pulling has never used it.
+    pub fn rejected(&mut self, runtime: &str, file: &Path, bytes: &[u8], invalid: &Invalid, fix: &str) {
+        let effect = if self.is_mentioned_in(bytes) { Effect::Ignored } else { Effect::Unread };
+        let problem = format!("{invalid}, so {runtime} rejects it and must be running with older settings");
+        self.advise(effect, Concern::Endpoints, file, &problem, fix);
     }
 
     pub fn advise(&mut self, effect: Effect, concern: Concern, file: impl AsRef<Path>, problem: &str, fix: &str) {

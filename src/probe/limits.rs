@@ -23,6 +23,7 @@ pub const MESSAGE_BYTES: usize = 400;
 pub const TOKEN_BYTES: usize = 64 << 10;
 /// containerd's own limit.
 pub const MANIFEST_BYTES: usize = 4 * 1048 * 1048;
+pub const CONFIG_BYTES: usize = 1 << 20;
 pub const TAG_PAGE_BYTES: usize = 1 << 20;
 pub const TAGS_PER_PAGE: usize = 1000;
 pub const TAG_PAGES: usize = 20;
@@ -39,7 +40,6 @@ pub const LARGE_BODIES: usize = 4;
 pub const LARGE_BODIES_PER_REGISTRY: usize = 2;
 
 pub const LOGINS: usize = 8;
-pub const ENDPOINTS: usize = 16;
 pub const PER_REGISTRY: usize = 4;
 pub const PER_NAMESPACE_AND_REGISTRY: usize = PER_REGISTRY - 1;
 pub const PER_NAMESPACE: usize = 16;

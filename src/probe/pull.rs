@@ -211,8 +211,7 @@ impl Session<'_> {
     async fn only_platform(&mut self, image: &Manifest) -> Option<Platform> {
         let url = self.repository_url("blobs", &image.config.as_ref()?.digest.0);
         let response = self.fetch(Method::GET, url).await.ok().filter(|response| response.status().is_success())?;
-        let platform: Platform =
-            serde_json::from_slice(&self.read(response, limits::TAG_PAGE_BYTES).await.ok()?).ok()?;
+        let platform: Platform = serde_json::from_slice(&self.read(response, limits::CONFIG_BYTES).await.ok()?).ok()?;
         self.clean(&platform.to_string()).parse().ok()
     }
 

@@ -11,7 +11,7 @@ use crate::model::replay::{Attempt, FaultKind, Step};
 use crate::node_config::{Endpoint, Proxy};
 use crate::support::sync::PerKeyLimit;
 
-/// After this many requests in a row without an answer, a command takes the whole registry to hang.
+/// After this many attempts in a row that hang before the manifest, a command takes the whole registry to hang.
 const MAX_UNANSWERED: usize = 3;
 
 pub struct Unreachable {
@@ -61,7 +61,10 @@ impl Unreachable {
         let mut last_failures = self.last_failures.lock();
         last_failures.retain(|known, (at, _)| *known != key && at.elapsed() < limits::ATTEMPT);
         if self.hangs(&key, &attempt) || could_not_connect(&attempt) {
-            last_failures.insert(key, (Instant::now(), attempt.clone()));
+            // What became of this one's login says nothing of another's.
+            let mut shared = Attempt { login_sent: false, ..attempt.clone() };
+            shared.passed.retain(|(step, _)| *step <= Step::Tls);
+            last_failures.insert(key, (Instant::now(), shared));
         }
         Ok(attempt)
     }
@@ -69,7 +72,7 @@ impl Unreachable {
     fn hangs(&self, key: &Key, attempt: &Attempt) -> bool {
         let Some(unanswered) = &self.unanswered else { return false };
         let has_timed_out = attempt.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Timeout);
-        let got_no_answer = has_timed_out && attempt.passed.iter().all(|(step, _)| *step <= Step::Tls);
+        let got_no_answer = has_timed_out && attempt.passed.iter().all(|(step, _)| *step <= Step::Auth);
         let mut unanswered = unanswered.lock();
         let count = unanswered.entry(key.clone()).or_default();
         *count = if got_no_answer { *count + 1 } else { 0 };

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::limits;
 use crate::model::platform::Platform;
+use crate::model::reference::is_digest;
 use crate::model::replay::{Quota, Reply};
 
 #[derive(Debug, PartialEq)]
@@ -183,14 +184,7 @@ impl TryFrom<String> for Digest {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        match text.split_once(':') {
-            Some(("sha256" | "sha384" | "sha512", hex))
-                if (64..=128).contains(&hex.len()) && hex.bytes().all(|b| b.is_ascii_hexdigit()) =>
-            {
-                Ok(Digest(text))
-            }
-            _ => Err("invalid digest"),
-        }
+        if is_digest(&text) { Ok(Digest(text)) } else { Err("invalid digest") }
     }
 }
 

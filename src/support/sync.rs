@@ -61,7 +61,12 @@ fn drop_older_half<K, V>(slots: &mut HashMap<K, Slot<V>>) {
     let mut times: Vec<Instant> = slots.values().filter_map(|slot| Some(slot.get()?.0)).collect();
     times.sort_unstable();
     let median = times.get(times.len() / 2).copied();
-    slots.retain(|_, slot| slot.get().map_or(Arc::strong_count(slot) > 1, |(at, _)| Some(*at) > median));
+    retain_results(slots, |at| Some(at) > median);
+}
+
+/// Work under way stays for as long as someone waits for it.
+fn retain_results<K, V>(slots: &mut HashMap<K, Slot<V>>, keep: impl Fn(Instant) -> bool) {
+    slots.retain(|_, slot| slot.get().map_or(Arc::strong_count(slot) > 1, |(at, _)| keep(*at)));
 }
 
 /// Drops old results, which may hold passwords, though nobody asks any more. It ends when none is left.
@@ -70,7 +75,7 @@ async fn purge<K: Eq + Hash, V>(slots: Weak<Mutex<HashMap<K, Slot<V>>>>, keep_fo
         sleep(PURGE_INTERVAL).await;
         let Some(slots) = slots.upgrade() else { return };
         let mut slots = slots.lock();
-        slots.retain(|_, slot| slot.get().map_or(Arc::strong_count(slot) > 1, |(at, _)| at.elapsed() < keep_for));
+        retain_results(&mut slots, |at| at.elapsed() < keep_for);
         slots.shrink_to_fit();
         if slots.is_empty() {
             return;

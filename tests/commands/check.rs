@@ -4,10 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use axum::Router;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use futures::FutureExt;
 use serde_json::Value;
 use tokio::sync::Barrier;
 
+use crate::loopback;
 use crate::program::{Home, Outcome};
 use crate::registry::{LAYER, Registry, digest_of};
 
@@ -116,4 +121,24 @@ fn a_registry_that_hangs_is_not_asked_for_every_image() {
     let images: String = (0..40).map(|number| format!(" {registry}/app{number}:1.4.2")).collect();
     Home::new().run(&format!("check{images}")).exits(3).says("40 can't be judged");
     assert!(requests.load(SeqCst) <= 8, "{requests:?}");
+}
+
+#[test]
+fn a_registry_that_gives_tokens_and_then_hangs_is_not_asked_for_every_image() {
+    let hanging = Arc::new(AtomicUsize::new(0));
+    let shared = hanging.clone();
+    let registry = loopback::serve(Router::new().fallback(move |request: Request| async move {
+        if request.uri().path() == "/token" {
+            return r#"{"token": "made-up"}"#.into_response();
+        }
+        if request.headers().contains_key("authorization") {
+            shared.fetch_add(1, SeqCst);
+            std::future::pending::<()>().await;
+        }
+        let challenge = format!("Bearer realm=\"http://{}/token\"", request.headers()["host"].to_str().unwrap());
+        (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)]).into_response()
+    }));
+    let images: String = (0..20).map(|number| format!(" {registry}/app{number}:1.4.2")).collect();
+    Home::new().run(&format!("check{images}")).exits(3).says("20 can't be judged");
+    assert!((1..=8).contains(&hanging.load(SeqCst)), "{hanging:?}");
 }

@@ -146,3 +146,10 @@ fn a_docker_config_that_is_no_text_is_not_taken_for_one_without_a_login() {
         check("private/app").exits(1).says("your Docker config has none for it");
     }
 }
+
+#[test]
+fn an_endless_docker_config_is_left_unread() {
+    let home = Home::new();
+    home.write(CONFIG, vec![b' '; (4 << 20) + 1]);
+    home.run(&format!("check {}/private/app:1.4.2", Registry::start())).exits(3).says("it is larger than 4 MiB");
+}

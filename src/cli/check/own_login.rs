@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::env;
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use crate::cli::input;
 use crate::model::credentials::{Login, Source};
 use crate::model::reference::Reference;
 
+const MAX_CONFIG_BYTES: usize = 4 << 20;
 /// Long enough to unlock a keychain.
 const HELPER_DEADLINE: Duration = Duration::from_secs(20);
 /// How every helper says that it works and has nothing.
@@ -42,7 +44,10 @@ async fn look_up(server: String) -> Lookup {
         return Ok(None);
     };
     let failure = |what: &str| Err(format!("Your login could not be read from {}: {what}.", path.display()));
-    let bytes = match std::fs::read(&path) {
+    let bytes = match File::open(&path).and_then(|file| input::read_up_to(file, MAX_CONFIG_BYTES)) {
+        Ok(bytes) if bytes.len() > MAX_CONFIG_BYTES => {
+            return failure(&format!("it is larger than {} MiB", MAX_CONFIG_BYTES >> 20));
+        }
         Ok(bytes) => bytes,
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return failure(&error.to_string()),

@@ -79,7 +79,7 @@ fn blamed_secret(diagnosis: &Diagnosis) -> Option<Blamed> {
     use CredentialOutcome::{Expired, NotFound, Rejected};
     let status = &diagnosis.status;
     let is_open = status.needs_action() || status.is_at_risk();
-    if !is_open || Cause::from_name(&status.cause)?.category() != Category::Auth {
+    if !is_open || status.cause.parse::<Cause>().ok()?.category() != Category::Auth {
         return None;
     }
     let image = Reference::parse(&diagnosis.image).ok()?;

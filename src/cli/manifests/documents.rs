@@ -8,9 +8,10 @@ use serde_json::{Map, Value};
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use crate::cli::input::{self, MAX_VALUES};
+use crate::cli::input;
 
 pub const MAX_BYTES: usize = 64 << 20;
+const MAX_VALUES: usize = 4_000_000;
 /// The schemas in real CustomResourceDefinitions go to about half of this.
 const MAX_DEPTH: usize = 100;
 
@@ -40,7 +41,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Value>, Error> {
         return Err(Error::TooLarge);
     }
     let text = input::decode(bytes);
-    if input::has_too_many_values(&text) {
+    if has_too_many_values(&text) {
         return Err(Error::TooManyValues);
     }
     // One JSON object after another, as jq prints them, is not YAML. kubectl reads both.
@@ -57,6 +58,11 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Value>, Error> {
         None => Ok(document.value),
     };
     documents.into_iter().enumerate().map(whole).collect()
+}
+
+/// Whether parsing it as JSON would build more than [`MAX_VALUES`] values, each of which takes memory however short.
+fn has_too_many_values(text: &str) -> bool {
+    text.bytes().filter(|byte| matches!(byte, b'{' | b'[' | b',' | b':')).count() > MAX_VALUES
 }
 
 fn has_no_break_indent(line: &str) -> bool {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::pod_specs::{CONTAINER_LISTS, Inherited};
 use super::scalar;
 use crate::model::reference::Reference;
+use crate::text;
 
 /// An object with one of these beside its image is a container, whose image needs no tag.
 const CONTAINER_FIELDS: [&str; 6] = ["command", "args", "script", "source", "env", "imagePullPolicy"];
@@ -65,6 +66,9 @@ pub fn find<'a>(object: &'a Value, is_built_in: bool, container_images: &[String
     fields
 }
 
+/// Of each key in a field's path, which every field below it repeats.
+const MAX_KEY_BYTES: usize = 100;
+
 struct Search<'a> {
     is_built_in: bool,
     found: Vec<ImageField<'a>>,
@@ -81,7 +85,8 @@ impl<'a> Search<'a> {
             Value::Object(fields) => {
                 let inherited = inherited.below(fields);
                 for (key, value) in fields {
-                    let field = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+                    let shown = text::truncate(key, MAX_KEY_BYTES);
+                    let field = if path.is_empty() { shown.into_owned() } else { format!("{path}.{shown}") };
                     match key.as_str() {
                         "metadata" | "status" | "openAPIV3Schema" => {}
                         "command" | "args" | "extraArgs" if value.is_array() => self.arguments(value, inherited),

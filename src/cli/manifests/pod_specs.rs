@@ -10,6 +10,8 @@ use crate::cluster::next_pod::Placement;
 pub const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 /// Operators take these from above the template, too.
 const INHERITED_FIELDS: [&str; 2] = ["imagePullSecrets", "serviceAccountName"];
+/// Each image gets a copy. It is far more Secrets than are read, since a list may repeat a name.
+const MAX_INHERITED_ITEMS: usize = 256;
 
 /// The nearest value of each of [`INHERITED_FIELDS`] on the way down an object.
 #[derive(Clone, Copy, Default)]
@@ -25,7 +27,11 @@ impl<'a> Inherited<'a> {
 
     pub fn add_to(self, mut spec: Map<String, Value>) -> Value {
         for (field, inherited) in INHERITED_FIELDS.iter().zip(self.0) {
-            spec.insert((*field).to_owned(), inherited.cloned().unwrap_or_default());
+            let value = match inherited {
+                Some(Value::Array(items)) => items.iter().take(MAX_INHERITED_ITEMS).cloned().collect(),
+                other => other.cloned().unwrap_or_default(),
+            };
+            spec.insert((*field).to_owned(), value);
         }
         spec.into()
     }

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::scalar;
+use crate::cluster::{MAX_SECRET_BYTES, too_large};
 use crate::model::credentials::{Contents, PullSecret};
 
 /// The Secret as the API server would store it.
@@ -29,5 +30,9 @@ pub fn read(name: &str, object: &Value) -> PullSecret {
         data.insert(key, bytes);
     }
     data.extend(entries("stringData").map(|(key, text)| (key, text.into_bytes())));
-    PullSecret::decode(name, object["type"].as_str().unwrap_or("Opaque"), |key| data.get(key).map(Vec::as_slice))
+    let value = |key: &str| data.get(key).map(Vec::as_slice);
+    if PullSecret::size(value) > MAX_SECRET_BYTES {
+        return PullSecret::new(name, too_large());
+    }
+    PullSecret::decode(name, object["type"].as_str().unwrap_or("Opaque"), value)
 }

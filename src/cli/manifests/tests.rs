@@ -202,3 +202,20 @@ fn what_an_operator_completes_is_listed_and_a_doubtful_image_is_marked() {
     let picture = read(&custom("{image: 'https://cdn.test/logo.png', output: {image: 'r.test/built:1'}}"));
     assert!(picture.templates.is_empty() && picture.unchecked.is_empty());
 }
+
+#[test]
+fn what_each_image_would_get_a_copy_of_is_bounded() {
+    let containers: Vec<Value> = (0..=MAX_IMAGES_PER_POD).map(|n| json!({"image": format!("app:{n}")})).collect();
+    let crowded = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": containers}}).to_string();
+    assert_eq!(unchecked(&crowded), ["Its pod has more than 500 containers."]);
+    assert!(images(&crowded).is_empty());
+
+    let secrets: Vec<String> = (0..1000).map(|n| format!("login-{n}")).collect();
+    let spec = json!({"imagePullSecrets": secrets, "k".repeat(1000): {"image": "r.test/app:1"}});
+    let [template] = &read(&custom(&spec.to_string())).templates[..] else { panic!("there is one image") };
+    assert!(template.origin.field.as_ref().unwrap().len() < 200 && template.spec.image_pull_secrets.len() < 1000);
+
+    let data = json!({".dockerconfigjson": " ".repeat(200_000)});
+    let large = secrets::read("large", &json!({"type": "kubernetes.io/dockerconfigjson", "stringData": data}));
+    assert_eq!(large.contents, crate::cluster::too_large());
+}

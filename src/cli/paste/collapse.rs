@@ -3,13 +3,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Finding, MAX_NAME_BYTES, Mention};
+use crate::cluster::MAX_SECRETS;
 use crate::model::cause::Cause;
 use crate::model::evidence::Trigger;
 use crate::model::reference::Reference;
 use crate::model::symptom::Symptom;
 use crate::text;
-
-const MAX_SECRETS: usize = 32;
 
 /// A pod's name, or `None` where the text doesn't give it.
 type PodName = Option<String>;

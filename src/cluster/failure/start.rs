@@ -29,7 +29,7 @@ impl Pod {
     pub(super) fn may_still_crash(&self, failure: &Failure) -> bool {
         let may_crash = |status: &ContainerStatus| {
             status.state.running.is_some()
-                || status.runs().next().is_some_and(|last| StartFailure::may_exit_with(last.exit_code))
+                || status.runs().next().is_some_and(|last| StartFailure::is_exec_failure_code(last.exit_code))
         };
         let mut states = self.states().filter(|status| failure.containers.contains(&status.name));
         failure.is_a_crash() && self.asks_for(failure) && states.any(may_crash)

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::cluster::{Cluster, Spec};
+use crate::cluster::pod::DEFAULT_ACCOUNT;
+use crate::cluster::reads::first_unread;
+use crate::cluster::{Cluster, MAX_SECRETS, Spec};
 use crate::model::credentials::{Contents, Credentials, PullSecret};
 use crate::model::evidence::{Evidence, Subject};
 use crate::support::sync::Shared;
 use crate::text;
 
-const DEFAULT_ACCOUNT: &str = "default";
 const NOT_IN_INPUT: &str = "it is not in the input, and no cluster was asked";
 
 /// A namespace and a name.
@@ -46,7 +47,7 @@ impl<'a> Secrets<'a> {
 
     /// As at admission, a pod that lists no Secret gets its ServiceAccount's.
     pub async fn evidence(&self, namespace: &str, spec: &Spec, listed: Vec<String>) -> Evidence {
-        let account = spec.service_account_name.as_deref().unwrap_or(DEFAULT_ACCOUNT);
+        let account = spec.service_account();
         let names = if listed.is_empty() {
             let key = (namespace.to_owned(), account.to_owned());
             self.accounts.get(key, |_, _| true, self.account_secrets(namespace, account)).await
@@ -56,9 +57,11 @@ impl<'a> Secrets<'a> {
         let unseen_logins =
             names.as_ref().err().map(|why| format!("ServiceAccount {account} may give it a Secret, but {why}."));
         let mut secrets = Vec::new();
-        for name in names.unwrap_or_else(|_| spec.secret_names()) {
-            secrets.push(self.secret(namespace, name).await);
+        let names = names.unwrap_or_else(|_| spec.secret_names());
+        for name in names.iter().take(MAX_SECRETS) {
+            secrets.push(self.secret(namespace, name.clone()).await);
         }
+        secrets.extend(first_unread(&names));
         let subject = Subject { service_account: Some(account.to_owned()), ..Subject::default() };
         Evidence { subject, credentials: Some(Credentials { secrets }), unseen_logins, ..Evidence::default() }
     }
@@ -67,7 +70,9 @@ impl<'a> Secrets<'a> {
         let in_input = self.unapplied.accounts.get(&(namespace.to_owned(), name.to_owned()));
         // Applying an account that lists none leaves those that it has in the cluster.
         let cluster = match (in_input, self.cluster) {
-            (Some(names), cluster) if !names.is_empty() || cluster.is_none() => return Ok(names.clone()),
+            (Some(names), cluster) if !names.is_empty() || cluster.is_none() => {
+                return Ok(names.iter().take(MAX_SECRETS + 1).cloned().collect());
+            }
             (_, Some(cluster)) if [namespace, name].iter().all(|name| text::is_object_name(name)) => cluster,
             _ => return Err(NOT_IN_INPUT.to_owned()),
         };

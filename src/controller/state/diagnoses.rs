@@ -102,7 +102,7 @@ impl Diagnoses {
         let pod = ObjectKey { namespace: key.namespace.clone(), name: member.failure.pod.name.clone() };
         let group = self.waiting.entry(key).or_default();
         self.waiting_pods = self.waiting_pods + member.failure.pod_count() - group.pod_count_of(&pod.name);
-        group.insert(member).then_some(Action::NamespaceFull { pod })
+        group.insert(member).then_some(Action::NoRoom { pod })
     }
 
     /// How many pods wait for room for their diagnosis.
@@ -175,7 +175,7 @@ impl Diagnoses {
         let key = &pull.diagnosis;
         match result {
             CheckResult::Pulls => self.end_risk(key, Ending::Pullable),
-            CheckResult::NotChecked(why) if why.may_pass() => {}
+            CheckResult::NotChecked(why) if why.is_transient() => {}
             CheckResult::NotChecked(_) | CheckResult::NotNeeded => self.end_risk(key, Ending::NoLongerChecked),
             CheckResult::AtRisk(verdict, in_use) => {
                 let is_known = self.entries.contains_key(key);
@@ -361,13 +361,15 @@ impl Diagnoses {
     fn make_room(&mut self, key: &ObjectKey, need: Need) -> bool {
         let everywhere = || staying(self.entries.iter());
         let max = self.settings.max_diagnoses;
-        if self.entries.len() >= max && self.entries.len() - everywhere().count() >= MAX_LEAVING {
+        // Counting takes a pass over all, which only the limit is worth.
+        let staying_count = if self.entries.len() >= max { everywhere().count() } else { self.entries.len() };
+        if self.entries.len() - staying_count >= MAX_LEAVING {
             return false;
         }
         let is_namespace_full = self.is_full(&key.namespace);
         let leaving = if is_namespace_full {
             least_needed(staying(in_namespace(&self.entries, &key.namespace)), need)
-        } else if self.entries.len() >= max && everywhere().count() >= max {
+        } else if staying_count >= max {
             let without_pods = || everywhere().find(|(_, diagnosis)| !diagnosis.has_pods() && need == Need::Failure);
             least_needed(everywhere(), need).or_else(|| Some(without_pods()?.0.clone()))
         } else {

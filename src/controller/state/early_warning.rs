@@ -138,7 +138,7 @@ impl EarlyWarning {
             let key = &pull.diagnosis;
             match result {
                 CheckResult::AtRisk(..) => drop(self.at_risk.insert(key.clone(), name.to_owned())),
-                CheckResult::NotChecked(why) if why.may_pass() => {}
+                CheckResult::NotChecked(why) if why.is_transient() => {}
                 CheckResult::Pulls | CheckResult::NotNeeded | CheckResult::NotChecked(_) => {
                     drop(self.at_risk.remove(key))
                 }

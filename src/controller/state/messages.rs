@@ -98,7 +98,8 @@ pub enum Action {
     Forget(ObjectKey),
     /// The scope's lists have been read, and its diagnoses are kept from now on.
     Synced(WatchScope),
-    NamespaceFull {
+    /// The namespace, or the cluster, has as many diagnoses as it may.
+    NoRoom {
         pod: ObjectKey,
     },
     PullFinished {

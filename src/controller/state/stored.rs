@@ -10,6 +10,7 @@ use super::messages::{Call, CallId, Write, WriteResult};
 use super::step::{self, Step};
 use crate::api::{Affected, PullDiagnosis, PullDiagnosisSpec, PullDiagnosisStatus};
 use crate::cluster::labels::subjects;
+use crate::cluster::resource_version;
 
 /// A change in the pods alone waits this long after the last write, and longer while such changes keep coming.
 const COALESCE: Duration = Duration::from_secs(2);
@@ -63,8 +64,8 @@ impl Stored {
         // They are large and never needed, and a write of the status leaves them as they are.
         object.metadata.managed_fields = None;
         object.metadata.annotations = None;
-        let number = |object: &PullDiagnosis| object.resource_version()?.parse::<u128>().ok();
-        let is_outdated = self.object().and_then(number).zip(number(&object)).is_some_and(|(ours, new)| ours >= new);
+        let versions = self.object().and_then(resource_version).zip(resource_version(&object));
+        let is_outdated = versions.is_some_and(|(ours, new)| ours >= new);
         let is_deleted = self.deleted_uid.is_some() && self.deleted_uid == object.uid();
         if !is_outdated && !is_deleted {
             self.status = object.status.take().map(Arc::new);

@@ -14,7 +14,7 @@ use super::long_pulls::LongPulls;
 use super::members::{Change, Members};
 use super::messages::{Action, WatchScope};
 use super::step::{self, STAYS_RUNNING, Settings};
-use crate::cluster::{Failure, FailureEnd, InspectedImage, ObjectKey, Pod, PodEvent};
+use crate::cluster::{Failure, FailureEnd, InspectedImage, ObjectKey, Pod, PodEvent, resource_version};
 use crate::model::symptom::Symptom;
 
 /// Pods that an event has named and that wait to be read. Beyond this, their status will tell.
@@ -128,7 +128,7 @@ impl Tracker {
             unread.watched = Watched::Version(pod.clone().into());
         }
         self.long_pulls.on_pod(pod, false, now);
-        if version_of(pod).zip(self.read_versions.get(&key)).is_some_and(|(version, read)| version < *read) {
+        if resource_version(pod).zip(self.read_versions.get(&key)).is_some_and(|(version, read)| version < *read) {
             return;
         }
         self.read_versions.remove(&key);
@@ -189,7 +189,7 @@ impl Tracker {
         self.update(key.clone(), &pod, reported, false, now);
         if is_deleted {
             self.forget(key);
-        } else if let Some(version) = version_of(&pod)
+        } else if let Some(version) = resource_version(&*pod)
             && !self.pods.tracked(key).is_empty()
         {
             self.read_versions.insert(key.clone(), version);
@@ -336,8 +336,4 @@ impl Tracker {
             }
         });
     }
-}
-
-fn version_of(pod: &Pod) -> Option<u64> {
-    pod.metadata.resource_version.as_ref()?.parse().ok()
 }

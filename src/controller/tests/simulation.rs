@@ -295,7 +295,7 @@ impl Simulation {
             }
             Action::Call(id, diagnosis, call) => self.perform(id, diagnosis.name, call),
             Action::Panicked(_) => self.panics += 1,
-            Action::NamespaceFull { .. } => self.turned_away += 1,
+            Action::NoRoom { .. } => self.turned_away += 1,
             Action::Cancel(id) => self.unanswered.iter_mut().for_each(|open| open.retain(|other| *other != id)),
             Action::Report { .. }
             | Action::Announce(..)

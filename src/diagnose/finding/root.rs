@@ -36,7 +36,7 @@ pub enum Root<'a> {
     /// Why the pod's Secrets give no login, which would have had a higher limit.
     AnonymousByMistake(&'a Reference, AuthFinding<'a>),
     Hint(Hint),
-    WayBack {
+    Rollback {
         revision: &'a Revision,
         verified: bool,
     },

@@ -58,11 +58,11 @@ fn plain_fault<'a>(image: &'a Reference, found: Reproduction<'a>, cause: Cause) 
     finding
 }
 
-/// Some registries give a stranger a token, and then say 404 of whatever is private.
+/// Some registries give an anonymous client a token, and then say 404 of whatever is private.
 fn consider_private<'a>(pull: &'a Pull, image: &'a Reference, found: Reproduction<'a>, finding: &mut Finding<'a>) {
-    let as_stranger = found.attempt.has_passed(Step::Auth) && !found.attempt.login_sent;
+    let is_anonymous = found.attempt.has_passed(Step::Auth) && !found.attempt.login_sent;
     let secrets_could_help = !pull.is_sandbox() && !found.attempt.mirror && pull.evidence.credentials.is_some();
-    if !(as_stranger && secrets_could_help && finding.cause.may_hide_a_refusal()) {
+    if !(is_anonymous && secrets_could_help && finding.cause.may_hide_a_refusal()) {
         return;
     }
     unlisted::look_for_secret(pull, image, Some(found), finding);

@@ -148,7 +148,7 @@ impl<'a> NodeLogin<'a> {
 
     /// Whether the node sent a login in any of its attempts.
     fn was_sent(&self) -> Option<bool> {
-        // ECR asks a stranger for a login with 401, so only a login gets a 403.
+        // ECR asks an anonymous client for a login with 401, so only a login gets a 403.
         let is_ecr = Cloud::of(self.image) == Some(Cloud::Aws);
         let sent = |error: &Symptom| error.sent_credentials.or((is_ecr && error.status == Some(403)).then_some(true));
         self.errors().filter_map(sent).max()

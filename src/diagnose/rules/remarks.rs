@@ -31,7 +31,7 @@ pub fn add<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>)
     secrets::note_broken(pull, finding);
     secrets::weigh_kubelets_warning(pull, finding);
     if let Some(result) = replays.node.or(replays.here) {
-        on_replay(result, finding);
+        on_replay(pull, result, finding);
         on_failure_to_reproduce(pull, replays, result, finding);
     }
     node::add_remarks(pull, replays, finding);
@@ -66,8 +66,11 @@ fn on_cloud_firewall<'a>(pull: &Pull, image: &'a Reference, replays: &Replays, f
     }
 }
 
-fn on_replay<'a>(result: ReplayResult<'a>, finding: &mut Finding<'a>) {
-    if let Some(platform) = result.replay.attempts.last().and_then(|attempt| attempt.foreign_platform.as_ref()) {
+fn on_replay<'a>(pull: &Pull, result: ReplayResult<'a>, finding: &mut Finding<'a>) {
+    if let Some(platform) = result.replay.attempts.last().and_then(|attempt| attempt.foreign_platform.as_ref())
+        && pull.evidence.subject.platforms.iter().any(|wanted| wanted.is_foreign_to(platform))
+        && finding.cause != Cause::PlatformMismatch
+    {
         finding.note(ReplayRemark::ForeignPlatform(platform));
     }
     if let Some(count) = result.untried_logins() {

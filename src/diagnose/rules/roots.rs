@@ -23,7 +23,7 @@ pub fn add<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>)
         finding.detail(Root::Hint(hint));
     }
     certificates::explain(pull, replays, finding);
-    let Some(image) = &pull.image else { return workload::offer_way_back(pull, replays, finding) };
+    let Some(image) = &pull.image else { return workload::offer_rollback(pull, replays, finding) };
     if finding.cause == Cause::DnsFailure && image.has_service_host() && is_at_own_registry(image, finding) {
         finding.detail(Root::ServiceName(image));
         if finding.scope != Scope::Node && !registries::is_openshifts(&image.host) {
@@ -40,7 +40,7 @@ pub fn add<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>)
     names::try_others(pull, image, replays, finding);
     workload::explain_admission(pull, replays, finding);
     workload::look_on_nodes(pull, image, finding);
-    workload::offer_way_back(pull, replays, finding);
+    workload::offer_rollback(pull, replays, finding);
 }
 
 fn hint(pull: &Pull, finding: &Finding) -> Option<Hint> {

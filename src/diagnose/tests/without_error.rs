@@ -142,3 +142,16 @@ fn a_crash_is_the_images_fault_only_if_that_is_for_another_processor() {
     snapshot.check(&crash("exec /app: exec format error\n", "arm64"), Cause::PlatformMismatch, Confirmed);
     assert_eq!(crash("", "386").cause, Cause::Unknown);
 }
+
+#[test]
+fn only_an_image_that_cant_start_is_said_to_be_for_another_platform_and_only_once() {
+    let mentions = |architecture| {
+        let foreign_platform = Some(Platform::new("linux", architecture));
+        let attempts = vec![Attempt { foreign_platform, ..attempt("r.test", None) }];
+        let mut evidence = on("", Trigger::NotTried);
+        evidence.subject.platforms = vec![Platform::new("linux", "amd64")];
+        let found = verdict(evidence, |_, _| attempts.clone());
+        found.notes.iter().chain([&found.summary]).filter(|words| words.contains("built only for")).count()
+    };
+    assert_eq!((mentions("386"), mentions("arm64")), (0, 1));
+}

@@ -70,7 +70,7 @@ pub fn describe(pull: &Pull, image: &Reference, why: &AuthFinding) -> Text {
         AuthFinding::ProviderFailed(ProviderRun { name, detail, .. }) => {
             let node = phrases::node(pull);
             Text::new(format!("{host} wants a login, and the credential provider {name} on {node} {detail}."))
-                .fix(commands::read_provider_log(pull, &format!("the provider {name}")))
+                .fix(commands::node::read_provider_log(pull, &format!("the provider {name}")))
         }
         AuthFinding::PauseImage => Text::new(format!(
             "{host} wants a login, and the runtime pulls the pause image without the pod's or kubelet's."

@@ -93,7 +93,7 @@ pub fn missing(pull: &Pull, cloud: Cloud) -> Addition {
         Some(_) => "Nodes log in to this registry through kubelet's credential provider, and this one got no login.",
         None => "Nodes in that cloud log in through kubelet's credential provider, and this one got no login.",
     };
-    let mut fix = commands::read_provider_log(pull, "the provider");
+    let mut fix = commands::node::read_provider_log(pull, "the provider");
     fix.description = format!("{} {}", fix.description, provider_needs(cloud));
     say(format!("{sentence}{}", to_see(pull))).first_fix(fix)
 }

@@ -10,7 +10,6 @@ mod secret;
 mod workload;
 
 pub use self::cloud::{allow_address, grant, read_scopes, right_to_pull};
-pub use self::node::read_provider_log;
 pub use self::secret::{
     add_key, create_and_list_secret, create_secret, recreate_secret, remove_entry, repair_login, replace_entry,
     retype_secret, rewrap_secret,

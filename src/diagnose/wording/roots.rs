@@ -42,7 +42,7 @@ pub fn describe(pull: &Pull, finding: &Finding, root: &Root) -> Addition {
                 .first_fixes(auth::describe(pull, image, why).fixes)
         }
         Root::Hint(hint) => hints::describe(pull, finding, *hint),
-        Root::WayBack { revision, verified } => {
+        Root::Rollback { revision, verified } => {
             let state = if revision.still_runs { ", and its pods still run" } else { "" };
             say(format!("Revision {} had the image {}{state}.", revision.number, revision.image))
                 .last_fixes(vec![commands::roll_back(pull, revision, *verified)])

@@ -1,7 +1,7 @@
 //! The words of a verdict, and how a remark's words join them.
 
 use crate::model::report::Fix;
-use crate::model::verdict::advice;
+use crate::model::report::advice;
 
 pub struct Text {
     pub summary: String,

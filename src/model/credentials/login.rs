@@ -46,7 +46,7 @@ pub enum Flaw {
     EncodedPassword,
     /// The real credential is in a field that kubelet doesn't read.
     IgnoredField(&'static str),
-    /// Neither a user name nor a password.
+    /// The entry has no password.
     Blank,
     /// A Harbor robot's name, less the `$...` that a shell expanded.
     RobotName,

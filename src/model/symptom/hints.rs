@@ -64,7 +64,9 @@ impl Symptom {
         let is_blocked = self.cause.is_connection_failure() || self.cause == RegistryPolicyBlocked;
         match self.cause {
             HostUnreachable if self.text.contains("dial tcp [") && !host.starts_with('[') => Some(Hint::NoIpv6Route),
-            DnsFailure if self.no_such_host == Some(false) && self.resolver?.is_loopback() => Some(Hint::StubResolver),
+            DnsFailure if self.no_such_host == Some(false) && self.resolver.is_some_and(|it| it.is_loopback()) => {
+                Some(Hint::StubResolver)
+            }
             _ if is_blocked && host.contains("-starport-layer-bucket.") => Some(Hint::EcrLayerBucket),
             _ if is_blocked && host.starts_with("production.") && host.ends_with(".docker.com") => {
                 Some(Hint::DockerHubCdn)

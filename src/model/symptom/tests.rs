@@ -319,3 +319,9 @@ fn the_dns_server_is_read() {
         assert_eq!(symptom.resolver, expected.parse().ok());
     }
 }
+
+#[test]
+fn a_layer_host_is_known_also_where_the_error_names_no_dns_server() {
+    let error = "dial tcp: lookup production.cloudflare.docker.com: Temporary failure in name resolution";
+    assert_eq!(Symptom::parse(error).hint(), Some(Hint::DockerHubCdn));
+}

@@ -51,7 +51,7 @@ pub fn look_on_nodes<'a>(pull: &'a Pull, image: &'a Reference, finding: &mut Fin
     if may_be_nowhere_else && !finding.has_verified_fix() { finding.detail(root) } else { finding.note(root) }
 }
 
-pub fn offer_way_back<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
+pub fn offer_rollback<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut Finding<'a>) {
     let subject = &pull.evidence.subject;
     let has_history = subject.owner.as_ref().is_some_and(|owner| owner.has_history);
     let is_in_template =
@@ -74,6 +74,6 @@ pub fn offer_way_back<'a>(pull: &'a Pull, replays: &Replays<'a>, finding: &mut F
     let verified = tried.is_some_and(|tried| tried.replay.passes());
     if verified || revision.still_runs || (replays.best().is_none() && finding.cause.category() == Category::Reference)
     {
-        finding.note(Root::WayBack { revision, verified });
+        finding.note(Root::Rollback { revision, verified });
     }
 }

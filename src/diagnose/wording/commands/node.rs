@@ -74,8 +74,7 @@ pub fn check_mtu(pull: &Pull, host: &str) -> Fix {
 
 pub fn copy_image(pull: &Pull, image: &Reference, from: &str) -> Fix {
     // A runtime keeps an image with a digest under that alone.
-    let separator = if image.digest.is_some() { '@' } else { ':' };
-    let name = format!("{}{separator}{}", image.name(), image.target());
+    let name = image.target_under(&image.name());
     let name = shell_quote(&name);
     let containerd =
         |ctr: &str| (format!("{ctr} -n k8s.io images export - {name}"), format!("{ctr} -n k8s.io images import -"));
