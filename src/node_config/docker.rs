@@ -26,8 +26,11 @@ pub struct Daemon {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct Proxies {
+    #[serde(deserialize_with = "syntax::or_default")]
     http_proxy: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     https_proxy: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     no_proxy: String,
 }
 

@@ -51,6 +51,7 @@ pub struct Entry {
 #[serde(default)]
 struct Variable {
     name: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     value: String,
 }
 

@@ -1,6 +1,7 @@
 //! Parses TOML, JSON and YAML into errors that quote nothing, since any line may hold a password.
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -69,6 +70,11 @@ pub fn yaml<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, Invalid> {
         serde_saphyr::from_slice_with_options(bytes, serde_saphyr::options! { budget: budget });
     let at = |error: serde_saphyr::Error| error.location().map(|location| location.line());
     parsed.map(Option::unwrap_or_default).map_err(|error| Invalid::at("is not YAML of the expected shape", at(error)))
+}
+
+/// Go reads a key without a value, or with `null`, as if it were absent.
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(value: D) -> Result<T, D::Error> {
+    Option::deserialize(value).map(Option::unwrap_or_default)
 }
 
 /// The known key that an unknown one was probably meant to be.

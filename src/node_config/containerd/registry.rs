@@ -9,7 +9,7 @@ use super::host::{Address, Host};
 use crate::model::credentials::{self, Login, Source};
 use crate::model::reference::{Reference, is_loopback_host};
 use crate::node_config::survey::shown;
-use crate::node_config::syntax::Invalid;
+use crate::node_config::syntax::{self, Invalid};
 use crate::node_config::trust::TlsFiles;
 
 /// k3s's `registries.yaml` has the same shape.
@@ -17,9 +17,12 @@ use crate::node_config::trust::TlsFiles;
 #[serde(default)]
 pub struct Registry {
     pub config_path: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     pub mirrors: BTreeMap<String, Option<Mirror>>,
     /// By the host that is dialled.
+    #[serde(deserialize_with = "syntax::or_default")]
     pub configs: BTreeMap<String, Option<HostConfig>>,
+    #[serde(deserialize_with = "syntax::or_default")]
     auths: BTreeMap<String, Auth>,
     pub headers: BTreeMap<String, Vec<String>>,
 }
@@ -27,7 +30,9 @@ pub struct Registry {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Mirror {
+    #[serde(deserialize_with = "syntax::or_default")]
     pub endpoint: Vec<String>,
+    #[serde(deserialize_with = "syntax::or_default")]
     pub rewrite: BTreeMap<String, String>,
 }
 
@@ -41,19 +46,26 @@ pub struct HostConfig {
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(default)]
 pub struct Auth {
+    #[serde(deserialize_with = "syntax::or_default")]
     username: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     password: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     auth: String,
-    #[serde(alias = "identity_token")]
+    #[serde(alias = "identity_token", deserialize_with = "syntax::or_default")]
     identitytoken: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Tls {
+    #[serde(deserialize_with = "syntax::or_default")]
     ca_file: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     cert_file: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     key_file: String,
+    #[serde(deserialize_with = "syntax::or_default")]
     insecure_skip_verify: bool,
 }
 

@@ -13,12 +13,14 @@ use crate::node_config::syntax::{self, Invalid};
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct AuthFile {
+    #[serde(deserialize_with = "syntax::or_default")]
     auths: BTreeMap<String, Entry>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
+    #[serde(deserialize_with = "syntax::or_default")]
     auth: String,
 }
 

@@ -106,3 +106,37 @@ fn an_unknown_runtime_gets_the_registry_itself() {
     assert_finding(&route, Effect::Unread, "The node's runtime", "were not read");
     assert_eq!(urls(&route), ["https://reg.test/v2/team/app"]);
 }
+
+#[test]
+fn a_key_without_a_value_is_as_good_as_absent() {
+    let k3s = |yaml: &str| Node::new().file("/etc/rancher/k3s/registries.yaml", yaml).route("containerd://2.0.5-k3s1");
+    assert_quiet(&k3s("# reg.test\nmirrors:\nconfigs:\nauths:\n"));
+    let route = k3s("
+mirrors:
+  reg.test:
+    endpoint: [https://mirror.test]
+    rewrite:
+  other.test:
+    endpoint:
+configs:
+  mirror.test:
+    auth:
+      username: # none yet
+      password:
+      auth:
+      identity_token:
+    tls:
+      ca_file:
+      cert_file:
+      key_file:
+      insecure_skip_verify:
+");
+    assert_quiet(&route);
+
+    let proxies = r#"{"proxies": {"http-proxy": null, "https-proxy": null, "no-proxy": null}}"#;
+    assert_quiet(&Node::new().file("/etc/docker/daemon.json", proxies).route("docker://28.1.1"));
+
+    let providers = "providers:\n- name: p\n  matchImages: [reg.test]\n  env:\n  - name: PROFILE\n    value:\n";
+    let route = Node::new().file("/var/lib/kubelet/credential-provider-config.yaml", providers).route(CONTAINERD);
+    assert_eq!(route.providers[0].env, [("PROFILE".to_owned(), String::new())]);
+}
