@@ -5,6 +5,7 @@ mod reads;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -160,9 +161,8 @@ impl Workloads {
     }
 
     /// One for each diagnosis: Jobs with the same image share theirs.
-    pub fn into_pulls(self) -> Vec<NextPull> {
-        let mut pulls = Vec::with_capacity(self.pulls);
-        pulls.extend(self.entries.into_values().flat_map(|entry| entry.pulls));
+    pub fn into_pulls(self) -> Vec<Arc<NextPull>> {
+        let mut pulls: Vec<_> = self.entries.into_values().flat_map(|entry| entry.pulls).map(Arc::new).collect();
         let mut seen = BTreeSet::new();
         pulls.retain(|pull| !pull.runs_once || seen.insert(pull.diagnosis.clone()));
         pulls
@@ -289,8 +289,11 @@ impl NextPull {
         }
         in_use.running_pods += 1;
         let node = pod.spec.node_name.as_ref().filter(|node| !in_use.nodes.contains(node));
-        in_use.nodes.extend(node.cloned());
-        in_use.nodes.sort();
-        in_use.nodes.truncate(MAX_LISTED);
+        if let Some(node) = node {
+            in_use.nodes.reserve_exact(1);
+            in_use.nodes.push(node.clone());
+            in_use.nodes.sort();
+            in_use.nodes.truncate(MAX_LISTED);
+        }
     }
 }

@@ -26,6 +26,7 @@ mod stored;
 mod tracker;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -143,7 +144,7 @@ impl State {
         }
     }
 
-    fn on_workloads(&mut self, scope: WatchScope, pulls: Option<Vec<NextPull>>, now: Timestamp) {
+    fn on_workloads(&mut self, scope: WatchScope, pulls: Option<Vec<Arc<NextPull>>>, now: Timestamp) {
         let Some(early_warning) = &mut self.early_warning else { return };
         let Some(pulls) = pulls else { return early_warning.on_list_failed(scope, now) };
         let stored = self.diagnoses.at_risk_in(&scope);

@@ -1,6 +1,7 @@
 //! Reads workloads and their pods, for early warning.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
@@ -81,7 +82,7 @@ impl Cluster {
         visit(&self.client, pods, ListParams::default().labels(&selector.join(",")), |pod| workloads.add_pod(pod))
             .await?;
         let present = workloads.into_pulls().into_iter().find(|present| present.diagnosis == pull.diagnosis);
-        Ok(present.map(|present| (present, owner)))
+        Ok(present.map(|present| (Arc::unwrap_or_clone(present), owner)))
     }
 
     /// The first nodes that run the image or have it stored.

@@ -39,7 +39,7 @@ fn pulls(objects: &[((&str, &str), Value)], pods: &[Value]) -> Vec<NextPull> {
     for pod in pods {
         workloads.add_pod(Pod::deserialize(pod).unwrap());
     }
-    workloads.into_pulls()
+    workloads.into_pulls().into_iter().map(Arc::unwrap_or_clone).collect()
 }
 
 fn summary(pulls: &[NextPull]) -> Vec<String> {

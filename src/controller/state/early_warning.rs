@@ -76,7 +76,7 @@ impl EarlyWarning {
     pub fn on_list(
         &mut self,
         scope: WatchScope,
-        pulls: Vec<NextPull>,
+        pulls: Vec<Arc<NextPull>>,
         mut stored: BTreeSet<ObjectKey>,
         now: Timestamp,
     ) -> BTreeSet<ObjectKey> {
@@ -100,8 +100,8 @@ impl EarlyWarning {
                 image.recheck_at.get_or_insert(step::after(now, POLL));
             }
             // Whoever wrote the stored warning was sure.
-            pull.in_use.has_passed_before = is_stored || has_passed.contains(&pull.diagnosis);
-            image.pulls.push(pull.into());
+            Arc::make_mut(&mut pull).in_use.has_passed_before = is_stored || has_passed.contains(&pull.diagnosis);
+            image.pulls.push(pull);
         }
         self.registries.retain(|_, registry| {
             registry.images.retain(|_, image| !image.pulls.is_empty());

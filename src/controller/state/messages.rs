@@ -54,7 +54,7 @@ pub enum Input {
     },
     Reply(CallId, Reply),
     /// `None` if the list failed.
-    WorkloadsListed(WatchScope, Option<Vec<NextPull>>),
+    WorkloadsListed(WatchScope, Option<Vec<Arc<NextPull>>>),
     ImageChecked {
         image: String,
         began: Timestamp,

@@ -1,5 +1,6 @@
 //! What early warning's lists and checks find in the world.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,7 +14,7 @@ use crate::diagnose::diagnose;
 use crate::model::evidence::{Evidence, Position, Trigger};
 use crate::model::observation::Freshness;
 
-pub fn list(world: &World) -> Vec<NextPull> {
+pub fn list(world: &World) -> Vec<Arc<NextPull>> {
     let mut workloads = Workloads::default();
     for (name, template) in &world.deployments {
         let containers = json!([{"name": "app", "image": image(template.tag)}]);
@@ -41,7 +42,7 @@ pub fn check(world: &World, replays: &mut Replays, listed: &NextPull, now: Times
     loop {
         let (verdict, questions) = diagnose(&evidence, now);
         if questions.is_empty() {
-            return CheckResult::of(verdict, pull.in_use);
+            return CheckResult::of(verdict, pull.in_use.clone());
         }
         for question in questions {
             let seen = replays.answer(&world.conditions, (&evidence, &question, freshness), now, Duration::ZERO);
