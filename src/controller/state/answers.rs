@@ -35,6 +35,7 @@ pub struct Answers {
 struct Entry {
     question: Question,
     state: EntryState,
+    asked_at: Timestamp,
     observation: Option<Observation>,
     /// Of the latest replay, to see whether the next differs.
     faults: Option<Faults>,
@@ -79,8 +80,12 @@ impl Answers {
 
     /// Has each position asked again whose replay is from before `at`. One that gives none keeps its pause.
     pub fn note_change(&mut self, at: Timestamp) {
+        self.note_change_unless(at, |_| false);
+    }
+
+    fn note_change_unless(&mut self, at: Timestamp, is_current: impl Fn(&Entry) -> bool) {
         self.changed_at = Some(at);
-        for entry in self.entries.iter_mut().filter(|entry| entry.state == EntryState::Valid) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.state == EntryState::Valid && !is_current(entry)) {
             if entry.observation.as_ref().is_some_and(|seen| seen.began < at && as_replay(&seen.answer).is_some()) {
                 entry.state = EntryState::Expired;
                 entry.follows_a_change = true;
@@ -126,6 +131,7 @@ impl Answers {
             let freshness = self.freshness(&self.entries[index], last_failed_at, step);
             let entry = &mut self.entries[index];
             entry.state = EntryState::Pending(call(step, question, freshness));
+            entry.asked_at = step.now;
             entry.tries = entry.tries.saturating_add(1);
         }
     }
@@ -133,13 +139,15 @@ impl Answers {
     pub fn on_answer(&mut self, id: CallId, observation: Observation) {
         let Some(entry) = self.entries.iter_mut().find(|entry| entry.state == EntryState::Pending(id)) else { return };
         let began = observation.began;
+        let asked_at = entry.asked_at;
         let faults = as_replay(&observation.answer).map(faults);
         let has_changed = faults.is_some() && entry.faults.is_some() && faults != entry.faults;
-        entry.faults = faults.or(entry.faults.take());
+        entry.faults = faults.clone().or(entry.faults.take());
         entry.state = EntryState::Valid;
         entry.observation = Some(observation);
         if !std::mem::take(&mut entry.follows_a_change) && has_changed {
-            self.note_change(began);
+            // A position that was asked along with this one, and agrees, has seen the change already.
+            self.note_change_unless(began, |other| other.asked_at == asked_at && other.faults == faults);
         }
     }
 
@@ -242,6 +250,7 @@ impl Entry {
         Entry {
             question,
             state: EntryState::Expired,
+            asked_at: Timestamp::MIN,
             observation: None,
             faults: None,
             tries: 0,

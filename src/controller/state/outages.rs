@@ -133,7 +133,12 @@ impl Outage {
     fn publication_time(&self) -> Option<Timestamp> {
         let (first, last) = self.changes?;
         let members = self.published.as_ref().map_or(0, |published| published.workload_count.unsigned_abs());
-        let steady = step::after(last, STEADY).min(step::after(first, MAX_UNSTEADY));
+        let mut steady = step::after(first, MAX_UNSTEADY);
+        // Those that are being rechecked after a recovery are about to change the counts again.
+        let is_recovering = self.rechecked_at >= first && self.members.values().any(|part| part.is_asking);
+        if !is_recovering {
+            steady = steady.min(step::after(last, STEADY));
+        }
         Some(steady.max(step::after(self.published_at, PAUSE_PER_MEMBER.saturating_mul(members))))
     }
 

@@ -4,6 +4,7 @@ use super::simulation::Simulation;
 use super::world::{Change, Name, template};
 use super::{minutes, seconds};
 use crate::api::PullDiagnosisStatus;
+use crate::model::evidence::{Purpose, ReplayRequest};
 
 const WORKLOADS: usize = 20;
 
@@ -55,6 +56,35 @@ fn one_probe_stands_for_all_and_its_first_success_rechecks_all() {
             assert!(!status.summary.contains("other workloads"), "{status:#?}");
         }
     }
+}
+
+#[test]
+fn a_recovery_costs_each_workload_one_replay_from_each_position_and_one_whole_pull() {
+    let mut simulation = outage(Simulation::with_agents());
+    simulation.run_for(minutes(3));
+    simulation.replays.log.clear();
+    simulation.change(Change::Registry { is_up: true });
+    assert!(simulation.run_until(seconds(7), |it| statuses(it).all(|status| status.state != "Failing")));
+    assert_eq!(simulation.replays.log.len(), 3 * WORKLOADS);
+}
+
+#[test]
+fn no_falling_count_is_written_while_the_others_are_rechecked() {
+    let mut simulation = outage(Simulation::without_agents());
+    simulation.run_for(minutes(3));
+    simulation.invariants = None;
+    simulation.change(Change::Registry { is_up: true });
+    let confirms = |(_, request): &(_, ReplayRequest)| request.purpose == Purpose::ConfirmRecovery;
+    assert!(simulation.run_until(seconds(7), |it| it.replays.log.iter().any(confirms)));
+    simulation.unanswered = Some(Vec::new());
+    let told_of = |it: &Simulation, count: usize| {
+        let outages = statuses(it).filter_map(|status| status.outage.as_ref());
+        outages.filter(|outage| outage.workload_count as usize == count).count()
+    };
+    simulation.run_for(seconds(20));
+    assert_eq!(told_of(&simulation, WORKLOADS), WORKLOADS - 1);
+    simulation.run_for(seconds(20));
+    assert_eq!(told_of(&simulation, WORKLOADS - 1), WORKLOADS - 1);
 }
 
 #[test]

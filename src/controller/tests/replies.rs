@@ -20,6 +20,9 @@ use crate::model::replay::{Attempt, Depth, Fault, FaultKind, Step};
 use crate::model::sample::{LayerSample, Sample};
 use crate::model::symptom::Symptom;
 
+/// Replays that are asked for together never begin at the same instant.
+const AGENT_LAG: Duration = Duration::from_micros(1);
+
 pub fn credentials(world: &World) -> Credentials {
     let password = if world.conditions.password_is_right { GOOD_PASSWORD } else { "wrong" };
     Credentials { secrets: vec![secret("regcred", "r.test", password)] }
@@ -79,7 +82,7 @@ impl Replays {
             return seen.clone();
         }
         self.log.push((now, request.clone()));
-        let observation = observe(match request.from.node_name() {
+        let mut observation = observe(match request.from.node_name() {
             Some(node) if !self.agents.contains(node) || self.silent.contains(node) => Answer::Unanswered,
             node => {
                 let mut replay = replayed(&request.from, attempts(conditions, request));
@@ -88,6 +91,10 @@ impl Replays {
                 Answer::Replay(replay)
             }
         });
+        if request.from.node_name().is_some() {
+            observation.began += AGENT_LAG;
+            observation.ended += AGENT_LAG;
+        }
         self.shared.push((request.clone(), error, observation.clone()));
         observation
     }
