@@ -1,5 +1,6 @@
 //! The cluster's processes, seen from its hub.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::FileExt;
 
@@ -54,9 +55,26 @@ impl Process {
 
     /// User and system time so far.
     pub fn cpu_seconds(&self) -> f64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0)).expect("the process lives");
-        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().expect("ticks are a number")).sum::<f64>()
-            / 100.0
+        self.cpu_seconds_if_alive().expect("the process lives")
+    }
+
+    /// The controller and the agents count as two programs.
+    pub fn cpu_seconds_by_program() -> BTreeMap<String, f64> {
+        let mut totals = BTreeMap::new();
+        for process in Process::all() {
+            let mut program = process.read("comm").trim().to_owned();
+            if program == "pulldoctor" {
+                program = process.read("cmdline").split('\0').nth(1).unwrap_or_default().to_owned();
+            }
+            *totals.entry(program).or_default() += process.cpu_seconds_if_alive().unwrap_or_default();
+        }
+        totals
+    }
+
+    fn cpu_seconds_if_alive(&self) -> Option<f64> {
+        let stat = self.read("stat");
+        let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+        Some(ticks.map(|ticks| ticks.parse::<f64>().expect("ticks are a number")).sum::<f64>() / 100.0)
     }
 
     /// How often this text stands in the process's writable memory.

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use e2e::*;
 
-use crate::report;
 use crate::stage::{self, Stage};
 use crate::work::Work;
+use crate::{report, timer};
 
 const IMAGES: usize = 300;
 const NAMESPACES: usize = 30;
@@ -32,21 +32,29 @@ pub fn run() {
     (0..NAMESPACES).for_each(|n| stage::namespace(&namespace(n)));
     stage::in_parallel(IMAGES, |n| stage::workload_in(&namespace(n), &format!("w{n}"), &image(n), &["watched".into()]));
 
-    let count = |holds: &dyn Fn(&Value) -> bool| {
-        thread::sleep(Duration::from_millis(500));
-        let diagnoses = api::list("/apis/pulldoctor.dev/v1alpha1/pulldiagnoses");
-        diagnoses.iter().filter(|found| holds(&found["status"])).count()
+    // Listing them again and again would take the cores that the controller needs.
+    let changes = timer::watch("/apis/pulldoctor.dev/v1alpha1/pulldiagnoses");
+    let mut statuses = BTreeMap::new();
+    let mut seconds_until_all = |start: Instant, holds: fn(&Value) -> bool| {
+        loop {
+            let (at, mut object) = changes.recv_timeout(Duration::from_secs(120)).expect("a diagnosis changes");
+            if api::text(&object["metadata"]["namespace"]).starts_with("team-") {
+                statuses.insert(api::text(&object["metadata"]["uid"]).to_owned(), object["status"].take());
+            }
+            if statuses.len() == IMAGES && statuses.values().all(holds) {
+                return at.duration_since(start).as_secs_f64();
+            }
+        }
     };
     let start = Instant::now();
     stage::in_parallel(IMAGES, |n| {
         let error = error.replace(&image(0), &image(n)).replace("manifests/t0", &format!("manifests/t{n}"));
         stage::fail_with(&namespace(n), &format!("w{n}-0"), &image(n), &error);
     });
-    wait_until("every diagnosis", || count(&|status| status["confidence"] == "Confirmed") == IMAGES);
-    let seconds = start.elapsed().as_secs_f64();
+    let seconds = seconds_until_all(start, |status| status["confidence"] == "Confirmed");
     report("all 300 confirmed", format!("after {seconds:.1} s"), "10 s", seconds <= 10.0);
-    wait_until("every count", || count(&|status| status["outage"]["workloadCount"] == IMAGES) == IMAGES);
-    println!("       all tell of the other 299 after {:.0} s", start.elapsed().as_secs_f64());
+    let seconds = seconds_until_all(start, |status| status["outage"]["workloadCount"] == IMAGES);
+    println!("       all tell of the other 299 after {seconds:.0} s");
 
     let most = count_connections(port).into_values().max().unwrap_or_default() as f64 / DOWN_MINUTES as f64;
     report("connections from each position", format!("at most {most:.1} a minute"), "15", most <= 15.0);
@@ -56,8 +64,7 @@ pub fn run() {
     let start = Instant::now();
     wait_until("the first probe", || !registry.requests().is_empty());
     println!("       a probe has found it after {:.1} s", start.elapsed().as_secs_f64());
-    wait_until("the outage's end", || count(&|status| status["state"] == "Failing") == 0);
-    let seconds = start.elapsed().as_secs_f64();
+    let seconds = seconds_until_all(start, |status| status["state"] != "Failing");
     report("none still Failing", format!("{seconds:.1} s after the registry's return"), "15 s", seconds <= 15.0);
     println!("       each: {:.1} requests to the registry", registry.requests().len() as f64 / IMAGES as f64);
     Work::print_since(&before, IMAGES);

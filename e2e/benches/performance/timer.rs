@@ -20,7 +20,7 @@ pub struct Timer {
 
 impl Timer {
     pub fn new(stage: Stage) -> Timer {
-        Timer { stage, changes: watch_diagnoses() }
+        Timer { stage, changes: watch(DIAGNOSES) }
     }
 
     /// Each sample is a Deployment of its own with a missing tag of its own, so nothing is shared or cached.
@@ -49,10 +49,10 @@ impl Timer {
     }
 }
 
-fn watch_diagnoses() -> mpsc::Receiver<(Instant, Value)> {
+/// Each version of each object, with the time when it came.
+pub fn watch(path: &str) -> mpsc::Receiver<(Instant, Value)> {
     let (sender, receiver) = mpsc::channel();
-    let request =
-        axum::http::Request::get(format!("{DIAGNOSES}?watch=true")).body(Vec::new()).expect("the path is valid");
+    let request = axum::http::Request::get(format!("{path}?watch=true")).body(Vec::new()).expect("the path is valid");
     let client = api::client();
     thread::spawn(move || {
         api::block_on(async {

@@ -1,4 +1,4 @@
-//! What the controller does for each diagnosis, which shows where its time goes.
+//! What is done for each diagnosis, which shows where its time goes.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ pub struct Work {
     api_calls: usize,
     replays: f64,
     replay_seconds: f64,
-    cpu_seconds: f64,
+    /// By program.
+    cpu_seconds: BTreeMap<String, f64>,
 }
 
 impl Work {
@@ -19,7 +20,7 @@ impl Work {
             api_calls: controller::api_calls().len(),
             replays: of_replays("count").unwrap_or_default(),
             replay_seconds: of_replays("sum").unwrap_or_default(),
-            cpu_seconds: Process::controller().cpu_seconds(),
+            cpu_seconds: Process::cpu_seconds_by_program(),
         }
     }
 
@@ -28,8 +29,13 @@ impl Work {
         let each = |total: f64| total / diagnoses as f64;
         let replays = now.replays - before.replays;
         let replay_millis = 1000.0 * (now.replay_seconds - before.replay_seconds) / replays;
-        let cpu_millis = each(1000.0 * (now.cpu_seconds - before.cpu_seconds));
-        println!("       each: {:.1} replays of {replay_millis:.1} ms; {cpu_millis:.1} ms of CPU", each(replays));
+        println!("       each: {:.1} replays of {replay_millis:.1} ms", each(replays));
+        for (program, seconds) in &now.cpu_seconds {
+            let millis = each(1000.0 * (seconds - before.cpu_seconds.get(program).unwrap_or(&0.0)));
+            if millis >= 1.0 {
+                println!("       each: {millis:.1} ms of CPU in {program}");
+            }
+        }
 
         let mut by_kind: BTreeMap<String, (f64, f64)> = BTreeMap::new();
         for call in controller::api_calls().iter().skip(before.api_calls).filter(|call| call["verb"] != "watch") {
