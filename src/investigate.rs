@@ -123,6 +123,12 @@ impl Investigator {
         }
     }
 
+    /// Drops the replays of an image that no node's error called for.
+    pub fn forget_checks_of(&self, image: &Reference) {
+        let image = String::from(image.clone());
+        self.replays.forget(|key| key.error.is_none() && key.image == image);
+    }
+
     /// The work is boxed once its turn has come, so that a question that waits takes little memory.
     pub async fn answer(&self, evidence: &Evidence, question: &Question, freshness: Freshness) -> Observation {
         match question {

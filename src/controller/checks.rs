@@ -86,6 +86,10 @@ pub async fn check_image(context: &Context, image: String, pulls: Vec<Check>) ->
         context.metrics.checked(&result);
         results.push((pull, result));
     }
+    // The next check takes none of these replays, and those of all images would fill megabytes.
+    if let Ok(image) = Reference::parse(&image) {
+        context.investigator.forget_checks_of(&image);
+    }
     Input::ImageChecked { image, began, results }
 }
 
