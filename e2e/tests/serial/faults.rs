@@ -75,6 +75,9 @@ impl Scenario<'_> {
         let status = json!({"cause": "DnsFailure", "summary": "Edited.", "conditions": null, "affected": null});
         expect_change();
         api::patch(&format!("{path}/status"), &json!({"status": status}));
+        // What the controller wrote just before the edit must not be taken for its repair.
+        wait_until("the edit", || self.namespace.history().iter().any(|it| it.status("summary") == "Edited."));
+        expect_change();
         assert!(api::call("PATCH", &path, Some(&json!({"spec": {"image": "other"}}))).is_err());
 
         self.failures.verify("edits by hand");
