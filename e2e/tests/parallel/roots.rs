@@ -116,7 +116,8 @@ fn an_image_that_only_another_node_has_is_copied_from_there() {
     let pushed = repository.push_image("1", ARCHITECTURE, Layer::default().file("padding", &vec![0; 8 << 20]));
     let image = repository.at(OPEN, "1");
     namespace.workload("holder", &image).on(NODE2).pod();
-    wait_until("node2 to list the image", || api::get("/api/v1/nodes/node2").unwrap().to_string().contains(&image));
+    // The Node's status lags by up to 40 seconds, so the pull mostly fails before it lists the image.
+    namespace.wait_for_running("holder");
     repository.delete(&pushed.manifest);
 
     case.workload(&image).edit(|spec| spec["containers"][0]["imagePullPolicy"] = json!("IfNotPresent")).on(NODE1).pod();

@@ -170,6 +170,8 @@ impl Answers {
                 step::backoff(FIRST_REMEASUREMENT, entry.tries, interval)
             } else if is_transient(&observation.answer, circumstances) {
                 step::backoff(POLL, entry.tries, interval)
+            } else if may_lag(&observation.answer) {
+                step::backoff(POLL, entry.tries, interval.saturating_mul(SLOW_RECHECK))
             } else {
                 entry.tries = 0;
                 if is_contradicted(observation, circumstances) {
@@ -277,6 +279,11 @@ fn is_transient(answer: &Answer, circumstances: &Circumstances) -> bool {
             false
         }
     }
+}
+
+/// A Node's status lists an image up to 40 s after it came, and one list of the Nodes is shared for a while.
+fn may_lag(answer: &Answer) -> bool {
+    matches!(answer, Answer::NodesWithImage(holders) if holders.others.is_empty())
 }
 
 /// Whether the verdict rests on a pass, and kubelet has failed since.

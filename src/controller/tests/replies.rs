@@ -12,7 +12,7 @@ use crate::cluster::{Failure, ImageUse};
 use crate::controller::state::MAX_SHARED_FAILURE_AGE;
 use crate::diagnose::tests::{GOOD_PASSWORD, down, open_registry, replayed, secret, up};
 use crate::model::credentials::Credentials;
-use crate::model::evidence::{Answer, Evidence, Node, Owner, Question, ReplayRequest, Unlisted};
+use crate::model::evidence::{Answer, Evidence, ImageHolders, Node, Owner, Question, ReplayRequest, Unlisted};
 use crate::model::node_report::PullLimit;
 use crate::model::observation::{Freshness, Observation};
 use crate::model::platform::Platform;
@@ -53,6 +53,8 @@ pub struct Replays {
     /// The nodes whose agents give an answer. It is lost if the agent is `silent`.
     pub agents: BTreeSet<Name>,
     pub silent: BTreeSet<Name>,
+    /// What the Nodes' status says of any image.
+    pub holders: ImageHolders,
     /// Each replay that was started.
     pub log: Vec<(Timestamp, ReplayRequest)>,
     pub shared: Vec<(ReplayRequest, Option<u64>, Observation)>,
@@ -71,7 +73,7 @@ impl Replays {
             Question::Replay(request) => request,
             Question::UnlistedSecrets => return observe(Answer::UnlistedSecrets(Unlisted::default())),
             Question::PreviousRevision => return observe(Answer::PreviousRevision(None)),
-            Question::NodesWithImage => return observe(Answer::NodesWithImage(Default::default())),
+            Question::NodesWithImage => return observe(Answer::NodesWithImage(self.holders.clone())),
             Question::NodePort(_) => return observe(Answer::NodePort(None)),
         };
         let error = evidence.symptom().map(Symptom::meaning);

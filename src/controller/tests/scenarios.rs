@@ -69,6 +69,18 @@ fn a_running_pod_that_is_edited_to_a_missing_tag_fails_throughout() {
 }
 
 #[test]
+fn a_node_that_lists_the_image_only_after_the_failure_is_named() {
+    let mut simulation = Simulation::without_agents();
+    simulation.deploy("web", "typo", &["node-a"]);
+    simulation.keeps(WEB, "typo", seconds(40), |status| !status.summary.contains("still has"));
+    simulation.replays.holders.others.push("node-b".into());
+    let names_the_node = |simulation: &Simulation| {
+        simulation.status(WEB, "typo").is_some_and(|status| status.summary.contains("Node node-b still has"))
+    };
+    assert!(simulation.run_until(seconds(40), names_the_node), "{:#?}", simulation.status(WEB, "typo"));
+}
+
+#[test]
 fn a_crash_during_an_outage_is_resolved_only_by_a_pull() {
     let mut simulation = Simulation::without_agents();
     simulation.change(Change::Apply("web", Template { always_pulls: true, ..template("good", &["node-a"]) }));
