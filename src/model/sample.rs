@@ -59,7 +59,7 @@ pub struct Estimate {
 
 impl Sample {
     pub fn image_bytes(&self) -> u64 {
-        self.layers.iter().fold(0, |sum, layer| sum.saturating_add(layer.size))
+        bytes_of(self.layers.iter())
     }
 
     /// How long the whole download takes, and the layer that takes longest. Layers come several at a time.
@@ -87,9 +87,26 @@ impl Sample {
         let traffic = self.traffic?;
         let age: Duration = now.duration_since(traffic.at).try_into().unwrap_or_default();
         let bytes_per_second = traffic.rate(elapsed.saturating_sub(age));
-        let seconds = self.image_bytes().saturating_sub(traffic.bytes_received).checked_div(bytes_per_second)?;
-        Some(Estimate { bytes_per_second, left: Duration::from_secs(seconds).saturating_sub(age), is_steady: true })
+        let time_for = |bytes: u64| {
+            let seconds = bytes.saturating_sub(traffic.bytes_received).checked_div(bytes_per_second)?;
+            Some(Duration::from_secs(seconds).saturating_sub(age))
+        };
+        let most = time_for(self.image_bytes())?;
+        let is_as_slow = |rate: u64| rate / MAX_BURST_FACTOR <= bytes_per_second;
+        let left = match self.estimate(elapsed) {
+            // Far faster layers cost no time. The bytes received may or may not include them, so the sample decides.
+            Some(by_sample) if by_sample.is_steady && is_as_slow(by_sample.bytes_per_second) => {
+                let slow_layers = self.layers.iter().filter(|layer| is_as_slow(layer.bytes_per_second));
+                by_sample.left.clamp(time_for(bytes_of(slow_layers))?, most)
+            }
+            _ => most,
+        };
+        Some(Estimate { bytes_per_second, left, is_steady: true })
     }
+}
+
+fn bytes_of<'a>(layers: impl Iterator<Item = &'a LayerSample>) -> u64 {
+    layers.fold(0, |sum, layer| sum.saturating_add(layer.size))
 }
 
 impl Traffic {
@@ -108,10 +125,35 @@ mod tests {
 
     const MB: u64 = 1_000_000;
 
-    fn seconds(layers: &[(u64, u64, bool)]) -> u64 {
+    fn sample(layers: &[(u64, u64, bool)]) -> Sample {
         let layer = |&(size, bytes_per_second, is_steady)| LayerSample { size, bytes_per_second, is_steady };
-        let sample = Sample { layers: layers.iter().map(layer).collect(), ..Sample::default() };
-        sample.download_time().unwrap().0.as_secs()
+        Sample { layers: layers.iter().map(layer).collect(), ..Sample::default() }
+    }
+
+    fn seconds(layers: &[(u64, u64, bool)]) -> u64 {
+        sample(layers).download_time().unwrap().0.as_secs()
+    }
+
+    /// After 100 s, while the runtime receives 1 MB/s.
+    fn seconds_left(layers: &[(u64, u64, bool)], bytes_received: u64) -> u64 {
+        let traffic = Traffic { bytes_received, bytes_per_second: MB, ..Traffic::default() };
+        let sample = Sample { traffic: Some(traffic), ..sample(layers) };
+        sample.estimate_by_traffic(traffic.at, Duration::from_secs(100)).unwrap().left.as_secs()
+    }
+
+    #[test]
+    fn a_layer_that_arrives_far_faster_than_the_slow_one_adds_no_time() {
+        let layers = [(140 * MB, MB, true), (100 * MB, 80 * MB, false)];
+        assert_eq!(seconds_left(&layers, 100 * MB), 40);
+        // The fast layer came over the same connection.
+        assert_eq!(seconds_left(&[(140 * MB, MB, true), (10 * MB, 80 * MB, false)], 110 * MB), 36);
+    }
+
+    #[test]
+    fn all_layers_count_where_they_or_the_runtime_are_slow() {
+        assert_eq!(seconds_left(&[(140 * MB, MB, true), (100 * MB, MB, true)], 100 * MB), 140);
+        assert_eq!(seconds_left(&[(140 * MB, MB, true), (100 * MB, 0, false)], 100 * MB), 140);
+        assert_eq!(seconds_left(&[(140 * MB, 80 * MB, false), (100 * MB, 80 * MB, false)], 100 * MB), 140);
     }
 
     #[test]
