@@ -16,6 +16,7 @@ use crate::node_config::trust::TlsFiles;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Registry {
+    #[serde(deserialize_with = "syntax::or_default")]
     pub config_path: String,
     #[serde(deserialize_with = "syntax::or_default")]
     pub mirrors: BTreeMap<String, Option<Mirror>>,
@@ -24,6 +25,7 @@ pub struct Registry {
     pub configs: BTreeMap<String, Option<HostConfig>>,
     #[serde(deserialize_with = "syntax::or_default")]
     auths: BTreeMap<String, Auth>,
+    #[serde(deserialize_with = "syntax::or_default")]
     pub headers: BTreeMap<String, Vec<String>>,
 }
 

@@ -109,9 +109,10 @@ fn an_unknown_runtime_gets_the_registry_itself() {
 
 #[test]
 fn a_key_without_a_value_is_as_good_as_absent() {
-    let k3s = |yaml: &str| Node::new().file("/etc/rancher/k3s/registries.yaml", yaml).route("containerd://2.0.5-k3s1");
-    assert_quiet(&k3s("# reg.test\nmirrors:\nconfigs:\nauths:\n"));
-    let route = k3s("
+    let k3s = |yaml: &str| Node::new().file("/etc/rancher/k3s/registries.yaml", yaml);
+    let runtime = "containerd://2.0.5-k3s1";
+    assert_quiet(&k3s("# reg.test\nmirrors:\nconfigs:\nauths:\nheaders:\nconfig_path:\n").route(runtime));
+    let node = k3s("
 mirrors:
   reg.test:
     endpoint: [https://mirror.test]
@@ -131,7 +132,10 @@ configs:
       key_file:
       insecure_skip_verify:
 ");
-    assert_quiet(&route);
+    assert_quiet(&node.route(runtime));
+    // Without the generated files, the endpoints come from this one.
+    std::fs::remove_dir_all(node.place("/var")).unwrap();
+    assert_eq!(urls(&node.route(runtime)), ["https://mirror.test/v2/team/app", "https://reg.test/v2/team/app"]);
 
     let proxies = r#"{"proxies": {"http-proxy": null, "https-proxy": null, "no-proxy": null}}"#;
     assert_quiet(&Node::new().file("/etc/docker/daemon.json", proxies).route("docker://28.1.1"));
