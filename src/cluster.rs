@@ -23,7 +23,7 @@ pub use self::calls::{PAGE_SIZE, error_message, visit, with_deadline};
 pub use self::failure::{Failure, FailureEnd, InspectedImage, PodFacts};
 pub use self::name_patterns::NamePatterns;
 pub use self::object_key::{ObjectKey, resource_version};
-pub use self::owner::{ImageUse, OwnerObject, as_workload};
+pub use self::owner::{ImageUse, OwnerObject, as_workload, pod_selector};
 pub use self::pod::{MAX_SECRETS, Pod, PodEvent, Spec};
 pub use self::reads::{Access, Cluster, Error, MAX_SECRET_BYTES, too_large};
 

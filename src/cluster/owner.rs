@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,7 +25,7 @@ pub struct OwnerObject {
     pub manager: Option<Manager>,
     pub template: Spec,
     /// The labels that it selects its pods by.
-    pub selector: BTreeMap<String, String>,
+    pub selector: Selector,
     /// How the pods of a DaemonSet's or a StatefulSet's present template name it.
     pub revision: Option<String>,
     pub has_history: bool,
@@ -63,13 +64,19 @@ pub fn qualified_kind(owner: &Workload) -> String {
     }
 }
 
+/// Of a workload's `spec`. It only narrows a list, so expressions are left out. Owner references decide.
+pub fn pod_selector(spec: &Value) -> Selector {
+    let labels = BTreeMap::<String, String>::deserialize(&spec["selector"]["matchLabels"]);
+    labels.unwrap_or_default().into_iter().collect()
+}
+
 impl OwnerObject {
     pub fn read(mut object: Value) -> Self {
         let spec = &object["spec"];
         let template = spec.pointer("/jobTemplate/spec").unwrap_or(spec).pointer("/template/spec");
         let template = template.and_then(|template| Spec::deserialize(template).ok()).unwrap_or_default();
         let is_scaled_to_zero = spec["replicas"] == 0;
-        let selector = BTreeMap::deserialize(&spec["selector"]["matchLabels"]).unwrap_or_default();
+        let selector = pod_selector(spec);
         let annotations = &object["metadata"]["annotations"];
         let revision = object["status"]["updateRevision"].as_str().or(annotations[DAEMON_SET_GENERATION].as_str());
         let has_history = match annotations[revisions::NUMBER].as_str() {

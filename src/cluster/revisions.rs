@@ -1,9 +1,8 @@
 //! A workload's earlier templates: a Deployment's ReplicaSets, and the ControllerRevisions of the others.
 
-use std::collections::BTreeMap;
-
 use kube::Client;
 use kube::api::ListParams;
+use kube::core::Selector;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,20 +12,18 @@ use crate::model::owner::{Owner, Revision};
 
 pub const NUMBER: &str = "deployment.kubernetes.io/revision";
 
-/// `labels` are those that the workload selects its pods by.
 pub async fn previous(
     client: &Client,
     namespace: &str,
     owner: &Owner,
-    labels: &BTreeMap<String, String>,
+    selector: &Selector,
     container: &str,
 ) -> kube::Result<Option<Revision>> {
     let resource = if owner.kind == "Deployment" { "replicasets" } else { "controllerrevisions" };
-    let selector: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let path = format!("/apis/apps/v1/namespaces/{namespace}/{resource}");
     let mut revisions = Vec::new();
     let keep = |object: Value| revisions.extend(read(&object, owner, container));
-    let is_complete = search_with(client, path, ListParams::default().labels(&selector.join(",")), keep).await?;
+    let is_complete = search_with(client, path, ListParams::default().labels_from(selector), keep).await?;
     Ok(if is_complete { choose(revisions) } else { None })
 }
 

@@ -16,7 +16,7 @@ use super::helm;
 use super::rollout::{Kind, Rollout, Wanted, current_child};
 use crate::cli::diagnose::target::Target;
 use crate::cli::output;
-use crate::cluster::{Cluster, Pod, visit};
+use crate::cluster::{Cluster, Pod, pod_selector, visit};
 use crate::text;
 
 const CONCURRENT_READS: usize = 8;
@@ -204,11 +204,8 @@ async fn rollout(client: &Client, kind: Kind, object: &Value) -> kube::Result<Ro
     Ok(Rollout::of(kind, object, owner.as_ref(), pods))
 }
 
-/// This only narrows a list. Owner references decide.
 fn selected_by(owner: &Value) -> ListParams {
-    let labels = owner["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-    let terms: Vec<String> = labels.filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?))).collect();
-    ListParams::default().labels(&terms.join(","))
+    ListParams::default().labels_from(&pod_selector(&owner["spec"]))
 }
 
 async fn get(client: &Client, kind: Kind, namespace: Option<&str>, name: &str) -> kube::Result<Option<Value>> {

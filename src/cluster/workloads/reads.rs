@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
+use kube::core::{Expression, Selector};
 use kube::{Api, Resource, ResourceExt};
 use serde::Deserialize;
 
@@ -59,7 +60,7 @@ impl Cluster {
     pub async fn read_again(&self, pull: &NextPull) -> kube::Result<Option<(NextPull, Option<Owner>)>> {
         let namespace = &pull.diagnosis.namespace;
         let mut workloads = Workloads::default();
-        let mut selector = Vec::new();
+        let mut selector = Selector::default();
         let mut owner = pull.subject().owner;
         let kind = KINDS.into_iter().find(|kind| *kind == (&*pull.owner.api_version, &*pull.owner.kind));
         if let (Some(kind), Some(path), Some(owner)) = (kind, owner::path(namespace, &pull.owner), &mut owner) {
@@ -69,18 +70,17 @@ impl Cluster {
             };
             workloads.add_workload(kind, WorkloadObject::deserialize(&object).map_err(kube::Error::SerdeError)?);
             let object = OwnerObject::read(object);
-            selector.extend(object.selector.iter().map(|(key, value)| format!("{key}={value}")));
+            selector = object.selector;
             // A CronJob has no selector, but every Job's pods have this label.
             if pull.owner.kind == "CronJob" {
-                selector.push("batch.kubernetes.io/job-name".to_owned());
+                selector = Expression::Exists("batch.kubernetes.io/job-name".to_owned()).into();
             }
             owner.template_secrets = Some(object.template.secret_names());
             owner.template_images = Some(object.template.container_images());
             owner.manager = object.manager;
         }
         let pods = Pod::url_path(&(), Some(namespace));
-        visit(&self.client, pods, ListParams::default().labels(&selector.join(",")), |pod| workloads.add_pod(pod))
-            .await?;
+        visit(&self.client, pods, ListParams::default().labels_from(&selector), |pod| workloads.add_pod(pod)).await?;
         let present = workloads.into_pulls().into_iter().find(|present| present.diagnosis == pull.diagnosis);
         Ok(present.map(|present| (Arc::unwrap_or_clone(present), owner)))
     }
