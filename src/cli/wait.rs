@@ -25,6 +25,7 @@ use crate::cluster::Pod;
 use crate::diagnose::duration;
 use crate::investigate::Investigator;
 use crate::model::observation::Freshness;
+use crate::model::verdict::Confidence;
 use crate::support::flags;
 use crate::text;
 
@@ -33,6 +34,8 @@ const POLL: Duration = Duration::from_millis(400);
 const SETTLE: Duration = Duration::from_secs(2);
 /// The controller sees more than this machine, so it gets this long to answer first.
 const CONTROLLER_LEAD: Duration = Duration::from_millis(800);
+/// The controller's first verdict rests on the error alone. One that stays `Likely` for this long is taken as it is.
+const CONFIRMATION: Duration = Duration::from_secs(10);
 /// An unchanged failure is replayed from here this often.
 const REPLAY_INTERVAL: Duration = Duration::from_secs(15);
 
@@ -148,6 +151,7 @@ impl Waiter<'_> {
         let mut replayed_errors = BTreeSet::new();
         let mut replay_due = Instant::now() + REPLAY_INTERVAL;
         let mut pulled_since = None;
+        let mut failing_since = None;
         loop {
             let mut replayed = None;
             let unexplained = {
@@ -174,7 +178,10 @@ impl Waiter<'_> {
                 }
                 replayed_errors = errors;
             }
-            if self.diagnoses().any(|diagnosis| diagnosis.status.needs_action()) {
+            if !self.diagnoses().any(|diagnosis| diagnosis.status.needs_action()) {
+                failing_since = None;
+            } else if self.is_cause_final() || failing_since.get_or_insert_with(Instant::now).elapsed() >= CONFIRMATION
+            {
                 return Ok(());
             }
             if !self.snapshot.as_ref().is_some_and(Snapshot::is_pulled) {
@@ -188,6 +195,12 @@ impl Waiter<'_> {
 
     fn diagnoses(&self) -> impl Iterator<Item = &Diagnosis> {
         self.from_controller.iter().chain(&self.made_here)
+    }
+
+    /// A diagnosis that was made here has had all its answers.
+    fn is_cause_final(&self) -> bool {
+        let confirmed = self.from_controller.iter().filter(|it| it.status.confidence == Confidence::Confirmed.name());
+        confirmed.chain(&self.made_here).any(|diagnosis| diagnosis.status.needs_action())
     }
 
     /// `None` if the API server failed in a way that may pass.
@@ -207,8 +220,8 @@ impl Waiter<'_> {
             }
         };
         let mut pods: Vec<Pod> = snapshot.pods().filter(|pod| may_wait(pod)).cloned().collect();
-        self.from_controller.clear();
         if pods.is_empty() {
+            self.from_controller.clear();
             return Ok(Some(Unexplained::default()));
         }
 
@@ -216,6 +229,8 @@ impl Waiter<'_> {
         let Ok(groups) = pods::group(cluster, pods.iter().flat_map(failures).collect()).await else { return Ok(None) };
         let stored = if self.uses_controller { stored::read(&cluster.client, namespace).await } else { None };
         let has_controller = stored.is_some();
+        // Only now, since the timeout may strike during a read, and what is known is then printed.
+        self.from_controller.clear();
         for (key, stored) in stored.into_iter().flatten() {
             let group = groups.get(&key).filter(|group| stored.covers(group));
             let is_explained = |pod: &Pod| {

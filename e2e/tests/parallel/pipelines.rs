@@ -34,8 +34,29 @@ fn wait_starts_before_the_pods_and_judges_only_the_current_revision() {
     namespace.kubectl(&format!("set image deployment/web '*={good}'"));
     expect(run(&namespace, "wait deployment/web"), 0, "pulled");
 
-    expect(run(&namespace, "wait deployment/absent --timeout 2s"), 3, "Timed out");
+    expect(run(&namespace, "wait deployment/absent --timeout 10s"), 3, "Timed out");
     expect(run(&namespace, "wait -l =web"), 2, "can't read");
+}
+
+#[test]
+fn wait_lets_the_controller_confirm_its_first_verdict() {
+    let namespace = Namespace::create();
+    let case = namespace.case("web");
+    let log = state_path(&format!("{namespace}-wait.log"));
+    let command = format!("\"$PULLDOCTOR_BINARY\" wait deployment/web -n {namespace} &>'{}' || echo $?", log.display());
+    let printed = move || fs::read_to_string(&log).unwrap_or_default();
+    let printed_so_far = printed.clone();
+    let front = Front::start(move |request| {
+        wait_until("the first verdict to show", || request.is_from_runtime() || printed_so_far().contains("NotFound"));
+        Reply::Forward
+    });
+    case.repository().push("1");
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| sh(&command));
+        case.workload(&case.repository().at(&front.host, "2")).deployment(1);
+        assert_eq!(waiting.join().unwrap().trim(), "1", "{}", printed());
+    });
+    assert!(printed().contains("TagNotFound") && printed().contains("(confirmed"), "{}", printed());
 }
 
 #[test]
@@ -45,7 +66,7 @@ fn wait_outlasts_what_may_pass_by_itself() {
     let front = Front::start(|_| Reply::error(503, "UNAVAILABLE", "restarting"));
     case.workload(&case.image(&front.host)).deployment(1);
     case.confirmed("RegistryError", "");
-    expect(run(&namespace, "wait deployment/web --timeout 5s"), 3, "RegistryError");
+    expect(run(&namespace, "wait deployment/web --timeout 15s"), 3, "RegistryError");
 }
 
 #[test]
