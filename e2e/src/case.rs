@@ -120,9 +120,16 @@ impl Case<'_> {
     /// Runs the command of the first fix, which must have been verified or not as given.
     #[track_caller]
     pub fn run_fix(&self, diagnosis: &Diagnosis, verified: bool) {
+        let is_verified = |diagnosis: &Diagnosis| diagnosis["status"]["fixes"][0]["verified"] == true;
+        // A try of the fix that timed out on a busy machine is repeated.
+        let diagnosis = &if verified && !is_verified(diagnosis) {
+            self.namespace.wait_briefly_for(diagnosis, "a verified fix", is_verified)
+        } else {
+            diagnosis.clone()
+        };
         let fix = &diagnosis["status"]["fixes"][0];
         assert!(fix["command"].is_string(), "the first fix has no command: {diagnosis:?}");
-        assert_eq!(fix["verified"] == true, verified, "whether the first fix is verified: {diagnosis:?}");
+        assert_eq!(is_verified(diagnosis), verified, "whether the first fix is verified: {diagnosis:?}");
         let login = if verified { String::new() } else { format!("REGISTRY_USER={USER} REGISTRY_PASSWORD={PASSWORD}") };
         expect_change();
         sh(&format!("{login}\n{}", text(&fix["command"])));

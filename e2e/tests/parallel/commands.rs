@@ -260,7 +260,9 @@ fn diagnose_shows_the_controllers_diagnosis_or_makes_the_same() {
     case.repository().push("1.4.2");
     case.workload(&case.repository().at(OPEN, "v1.4.2")).deployment(2);
     let stored = case.wait_for("the fix for both pods", |found| {
-        found["status"]["fixes"][0]["verified"] == true && found["status"]["affected"]["podCount"] == 2
+        found.status("confidence") == "Confirmed"
+            && found["status"]["fixes"][0]["verified"] == true
+            && found.pod_count() == 2
     });
 
     for target in ["", " deploy/web", &format!(" {}", text(&stored["status"]["affected"]["pods"][0]))] {

@@ -77,7 +77,7 @@ fn a_pod_that_is_deleted_at_once_leaves_its_diagnosis() {
     let namespace = Namespace::create();
     let case = namespace.case("build");
     case.workload(&case.image(&front.host).replace("build:1", "build:2")).pod();
-    namespace.wait_for_pull_error("build");
+    wait_until("a probe", || front.requests().iter().any(|request| !request.is_from_runtime()));
     api::delete(&namespace.path("pods/build"));
     wait_until("the pod to go", || namespace.pods().is_empty());
     is_open.store(true, Ordering::SeqCst);

@@ -32,10 +32,14 @@ fn an_image_for_another_processor_is_named() {
         ("web", &|case| {
             case.workload(&push(case)).edit(run_app).deployment(1);
             let found = case.likely("PlatformMismatch", &words);
-            let shown = sh(&format!("\"$PULLDOCTOR_BINARY\" diagnose deploy/web --local -n {}", case.namespace));
-            assert!(shown.starts_with("PlatformMismatch"), "{shown}");
-            let log = case.namespace.kubectl("logs deployment/web");
-            assert!(log.contains("exec format error"), "{log}");
+            // While kubelet restarts the container, one look at it shows nothing.
+            wait_for("the command to name it", || {
+                let shown = sh(&format!("\"$PULLDOCTOR_BINARY\" diagnose deploy/web --local -n {}", case.namespace));
+                if shown.starts_with("PlatformMismatch") { Ok(()) } else { Err(shown) }
+            });
+            wait_until("the log to agree", || {
+                case.namespace.kubectl("logs deployment/web || true").contains("exec format error")
+            });
 
             expect_change();
             let repaired = case.namespace.repository("repaired");
@@ -45,6 +49,7 @@ fn an_image_for_another_processor_is_named() {
                 Layer::default().program("app", b"#!/busybox sh\n/busybox sleep inf"),
             );
             case.namespace.kubectl(&format!("set image deployment/web app={}", repaired.at(OPEN, "1")));
+            case.namespace.kubectl("rollout status deployment/web --timeout=150s");
             case.namespace.resolves_soon(&found);
         }),
         ("job", &|case| {

@@ -11,9 +11,10 @@ const SERIAL_PULLS: (&str, &str) = (
 const MB: usize = 1_000_000;
 
 #[track_caller]
-fn waiting(case: &Case, cause: &str, words: &str) -> Diagnosis {
-    let found = case.wait_for(&format!("{cause}, Waiting, saying {words:?}"), |found| {
-        [found.status("state"), found.status("cause")] == ["Waiting", cause] && found.status("summary").contains(words)
+fn waiting(case: &Case, cause: &str, confidence: &str, words: &str) -> Diagnosis {
+    let found = case.wait_for(&format!("{cause}, Waiting, {confidence}, saying {words:?}"), |found| {
+        ["state", "cause", "confidence"].map(|field| found.status(field)) == ["Waiting", cause, confidence]
+            && found.status("summary").contains(words)
     });
     println!("{}: {}", case.name, found.brief());
     found.has("ActionRequired", "False").clone()
@@ -85,7 +86,7 @@ fn the_default_install_tells_stalled_from_slow_from_queued() {
         ("trickle", &|case| {
             let slow = SlowImage::push(&case.repository(), 30 * MB, Pace::new(100_000));
             case.workload(&slow.image).on(NODE1).pod();
-            let found = waiting(case, "PullSlow", "minutes left");
+            let found = waiting(case, "PullSlow", "Likely", "minutes left");
             found.mentions("summary", "The image has 32 MB").mentions("summary", "kB/s");
             let asked = |request: Request| request.header("range")?.split('-').nth(1)?.parse::<usize>().ok();
             let sampled: usize = slow.front.requests().into_iter().filter_map(asked).sum();
@@ -170,10 +171,9 @@ fn the_agent_adds_the_nodes_position_and_its_queue() {
             wait_for_pulling(&first);
             case.workload(&case.image(OPEN)).on(NODE2).pod();
 
-            waiting(&first, "PullSlow", "minutes left").mentions("confidence", "Confirmed");
-            let found = waiting(case, "PullQueued", "is moving");
+            waiting(&first, "PullSlow", "Confirmed", "minutes left");
+            let found = waiting(case, "PullQueued", "Confirmed", "is moving");
             found.mentions("summary", "node node2 pulls one image at a time. Pod first's pull of");
-            found.mentions("confidence", "Confirmed");
             slow.pace.release();
             resolves_as_pulled(case, &found);
         }),
@@ -211,7 +211,7 @@ fn a_late_stall_ends_in_the_runtimes_timeout() {
     };
     let slow = SlowImage::push_with_late_stall(&case.repository());
     case.workload(&slow.image).on(NODE1).pod();
-    let mut found = waiting(&case, "Unknown", "nothing shows why");
+    let mut found = waiting(&case, "Unknown", "Unknown", "nothing shows why");
     if Runtime::get() != Runtime::Containerd1 {
         found = case.wait_for("the timeout", |found| found.status("cause") == "PullTimeout");
         println!("timeout: {}", found.brief());
