@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 const PARALLEL_DOWNLOADS: f64 = 3.0;
 /// How far a rate that was measured over two seconds may be from the real one.
 const MAX_BURST_FACTOR: u64 = 3;
+/// A layer that is sampled this much faster than the runtime receives has another source, such as a cache.
+const CACHED_LAYER_FACTOR: u64 = 20;
+/// With more layers, the sample of each but the largest is so small that it may come at once from a buffer.
+const MAX_LAYERS_WITH_A_RATE: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -48,7 +52,7 @@ pub struct Traffic {
     pub idle_seconds: u64,
 }
 
-/// It counts the layers that the node has already, since nothing shows which those are.
+/// It may count layers that the node has already, since nothing shows which those are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub bytes_per_second: u64,
@@ -92,12 +96,14 @@ impl Sample {
             Some(Duration::from_secs(seconds).saturating_sub(age))
         };
         let most = time_for(self.image_bytes())?;
-        let is_as_slow = |rate: u64| rate / MAX_BURST_FACTOR <= bytes_per_second;
-        let left = match self.estimate(elapsed) {
-            // Far faster layers cost no time. The bytes received may or may not include them, so the sample decides.
-            Some(by_sample) if by_sample.is_steady && is_as_slow(by_sample.bytes_per_second) => {
-                let slow_layers = self.layers.iter().filter(|layer| is_as_slow(layer.bytes_per_second));
-                by_sample.left.clamp(time_for(bytes_of(slow_layers))?, most)
+        let explains_the_rate = |estimate: &Estimate| {
+            estimate.is_steady && estimate.bytes_per_second / MAX_BURST_FACTOR <= bytes_per_second
+        };
+        let left = match self.estimate(elapsed).filter(explains_the_rate) {
+            // Cached layers cost no time. The bytes received may or may not include them, so the sample decides.
+            Some(by_sample) if self.layers.len() <= MAX_LAYERS_WITH_A_RATE => {
+                let is_slow = |layer: &&LayerSample| layer.bytes_per_second / CACHED_LAYER_FACTOR <= bytes_per_second;
+                by_sample.left.clamp(time_for(bytes_of(self.layers.iter().filter(is_slow)))?, most)
             }
             _ => most,
         };
@@ -154,6 +160,14 @@ mod tests {
         assert_eq!(seconds_left(&[(140 * MB, MB, true), (100 * MB, MB, true)], 100 * MB), 140);
         assert_eq!(seconds_left(&[(140 * MB, MB, true), (100 * MB, 0, false)], 100 * MB), 140);
         assert_eq!(seconds_left(&[(140 * MB, 80 * MB, false), (100 * MB, 80 * MB, false)], 100 * MB), 140);
+    }
+
+    #[test]
+    fn a_burst_does_not_make_a_layer_fast() {
+        assert_eq!(seconds_left(&[(140 * MB, MB, true), (100 * MB, 8 * MB, false)], 100 * MB), 140);
+        let mut many = [(100 * MB, 50 * MB, false); 10];
+        many[0] = (100 * MB, MB, true);
+        assert_eq!(seconds_left(&many, 100 * MB), 900);
     }
 
     #[test]
