@@ -21,6 +21,8 @@ const MAX_SHARED_PASS_AGE: Duration = Duration::from_secs(30);
 const FIRST_REMEASUREMENT: Duration = Duration::from_secs(30);
 /// All positions but one are asked again only after this many intervals.
 const SLOW_RECHECK: u32 = 3;
+/// The last comes after 70 s, by when a shared list of the Nodes has caught up.
+const LAG_RECHECKS: u32 = 3;
 
 /// How each attempt of a replay ended, without the details that change by themselves.
 type Faults = Vec<Option<Discriminant<FaultKind>>>;
@@ -171,7 +173,8 @@ impl Answers {
             } else if is_transient(&observation.answer, circumstances) {
                 step::backoff(POLL, entry.tries, interval)
             } else if may_lag(&observation.answer) {
-                step::backoff(POLL, entry.tries, interval.saturating_mul(SLOW_RECHECK))
+                let slow = interval.saturating_mul(SLOW_RECHECK);
+                if entry.tries <= LAG_RECHECKS { step::backoff(POLL, entry.tries, slow) } else { slow }
             } else {
                 entry.tries = 0;
                 if is_contradicted(observation, circumstances) {
