@@ -34,7 +34,7 @@ const POLL: Duration = Duration::from_millis(400);
 const SETTLE: Duration = Duration::from_secs(2);
 /// The controller sees more than this machine, so it gets this long to answer first.
 const CONTROLLER_LEAD: Duration = Duration::from_millis(800);
-/// The controller's first verdict rests on the error alone. One that stays `Likely` for this long is taken as it is.
+/// While its probes run, the controller may publish a verdict from the error alone. It gets this long to confirm it.
 const CONFIRMATION: Duration = Duration::from_secs(10);
 /// An unchanged failure is replayed from here this often.
 const REPLAY_INTERVAL: Duration = Duration::from_secs(15);
@@ -178,13 +178,17 @@ impl Waiter<'_> {
                 }
                 replayed_errors = errors;
             }
-            if !self.diagnoses().any(|diagnosis| diagnosis.status.needs_action()) {
+            let is_pulled = self.snapshot.as_ref().is_some_and(Snapshot::is_pulled);
+            if self.diagnoses().any(|diagnosis| diagnosis.status.needs_action()) {
+                let is_overdue = failing_since.get_or_insert_with(Instant::now).elapsed() >= CONFIRMATION;
+                // A pulled image that won't start may show as running at the next poll.
+                if is_overdue || is_pulled || self.is_cause_final() {
+                    return Ok(());
+                }
+            } else {
                 failing_since = None;
-            } else if self.is_cause_final() || failing_since.get_or_insert_with(Instant::now).elapsed() >= CONFIRMATION
-            {
-                return Ok(());
             }
-            if !self.snapshot.as_ref().is_some_and(Snapshot::is_pulled) {
+            if !is_pulled {
                 pulled_since = None;
             } else if pulled_since.get_or_insert_with(Instant::now).elapsed() >= SETTLE && replay.is_terminated() {
                 return Ok(());
@@ -197,7 +201,7 @@ impl Waiter<'_> {
         self.from_controller.iter().chain(&self.made_here)
     }
 
-    /// A diagnosis that was made here has had all its answers.
+    /// Whether a diagnosis that needs action is confirmed, or was made here and so has no probe left to wait for.
     fn is_cause_final(&self) -> bool {
         let confirmed = self.from_controller.iter().filter(|it| it.status.confidence == Confidence::Confirmed.name());
         confirmed.chain(&self.made_here).any(|diagnosis| diagnosis.status.needs_action())
