@@ -64,7 +64,7 @@ pub fn qualified_kind(owner: &Workload) -> String {
     }
 }
 
-/// Of a workload's `spec`. It only narrows a list, so expressions are left out. Owner references decide.
+/// The `matchLabels` of a workload's `spec`. They only narrow a list: owner references decide.
 pub fn pod_selector(spec: &Value) -> Selector {
     let labels = BTreeMap::<String, String>::deserialize(&spec["selector"]["matchLabels"]);
     labels.unwrap_or_default().into_iter().collect()

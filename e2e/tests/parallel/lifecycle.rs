@@ -83,7 +83,7 @@ fn a_pod_that_is_deleted_at_once_leaves_its_diagnosis() {
     is_open.store(true, Ordering::SeqCst);
 
     let diagnosis = namespace.wait_for_diagnosis("a refined cause without pods", |diagnosis| {
-        diagnosis.status("cause") == "TagNotFound" && diagnosis["status"]["affected"]["podCount"] == 0
+        diagnosis.status("cause") == "TagNotFound" && diagnosis.pod_count() == 0
     });
     assert!(diagnosis["metadata"]["ownerReferences"].is_null());
 }

@@ -100,7 +100,7 @@ impl Scenario<'_> {
 
         api::delete(&pod);
         self.namespace.wait_for_diagnosis("the orphan to go", |diagnosis| {
-            diagnosis.name() == bare.name() && diagnosis["status"]["affected"]["podCount"] == 0
+            diagnosis.name() == bare.name() && diagnosis.pod_count() == 0
         });
         api::delete(&self.namespace.path(&format!("pulldiagnoses/{}", bare.name())));
         self.failures.verify("an orphaned pod");
