@@ -15,10 +15,16 @@ pub enum SharedCause {
 impl SharedCause {
     /// `None` for a failure that is its workload's own. The chart's alert rules draw the same lines.
     pub fn of(status: &PullDiagnosisStatus) -> Option<Self> {
+        let is_failing = status.state == State::Failing.name() && status.pod_count() > 0 && !status.may_be_over();
+        if is_failing { Self::present_or_past(status) } else { None }
+    }
+
+    /// Also for a failure that is over, or may be, and has yet to be resolved.
+    pub fn present_or_past(status: &PullDiagnosisStatus) -> Option<Self> {
         let cause: Cause = status.cause.parse().ok()?;
         // A queued pull's summary names what it shares already.
         let is_own = status.fix_in == FixIn::Workload.name() || cause == Cause::PullQueued;
-        if status.state != State::Failing.name() || status.pod_count() == 0 || status.may_be_over() || is_own {
+        if is_own || !matches!(status.state.parse(), Ok(State::Failing | State::Recovering)) {
             return None;
         }
         if status.scope == Scope::Node.name() {

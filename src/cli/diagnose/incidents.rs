@@ -26,17 +26,7 @@ pub fn describe(page: &mut Page, diagnoses: &[Diagnosis]) {
     for incident in &incidents {
         page.row(0, (BAD, "Incident"), 10, (PLAIN, &incident.line()));
     }
-    // Each namespace has its own Secret to correct, so those of a login are all shown.
-    let mut folded: BTreeMap<(SharedCause, &str), Vec<&Diagnosis>> = BTreeMap::new();
-    let mut single = Vec::new();
-    for diagnosis in diagnoses {
-        match SharedCause::of(&diagnosis.status) {
-            Some(place) => folded.entry((place, &diagnosis.status.cause)).or_default().push(diagnosis),
-            None => single.push(diagnosis),
-        }
-    }
-    let alone = single.into_iter().map(|diagnosis| vec![diagnosis]);
-    for alike in folded.into_values().chain(alone) {
+    for alike in fold(diagnoses) {
         let Some((first, others)) = alike.split_first() else { continue };
         describe::diagnosis(page, &first.facts(), &first.status);
         if !others.is_empty() {
@@ -45,6 +35,25 @@ pub fn describe(page: &mut Page, diagnoses: &[Diagnosis]) {
             describe::field(page, "Likewise", &names.join(", "));
         }
     }
+}
+
+/// Puts together those that say the same. Incidents come first, and what is left of past ones last.
+fn fold(diagnoses: &[Diagnosis]) -> Vec<Vec<&Diagnosis>> {
+    let mut present: BTreeMap<_, Vec<&Diagnosis>> = BTreeMap::new();
+    let mut past: BTreeMap<_, Vec<&Diagnosis>> = BTreeMap::new();
+    let mut single = Vec::new();
+    for diagnosis in diagnoses {
+        let status = &diagnosis.status;
+        if let Some(place) = SharedCause::of(status) {
+            present.entry((place, &status.cause)).or_default().push(diagnosis);
+        } else if let Some(place) = SharedCause::present_or_past(status) {
+            past.entry((place, &status.cause, &status.state, status.may_be_over())).or_default().push(diagnosis);
+        } else {
+            // Each namespace has its own Secret to correct, so those of a login are all shown.
+            single.push(vec![diagnosis]);
+        }
+    }
+    present.into_values().chain(single).chain(past.into_values()).collect()
 }
 
 /// The largest first.
@@ -114,5 +123,48 @@ impl Incident<'_> {
         let [workloads, namespaces] = [(self.workloads(), "workload"), (self.namespaces(), "namespace")]
             .map(|(count, noun)| text::count(count, noun));
         format!("{what} ({causes}){since}: {workloads} in {namespaces}, with {} failing.", text::count(pods, "pod"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Affected, PullDiagnosisStatus};
+    use crate::model::cause::Cause;
+    use crate::model::verdict::{Outcome, Verdict};
+
+    const NOW: jiff::Timestamp = jiff::Timestamp::UNIX_EPOCH;
+
+    fn diagnosis(namespace: &str, cause: Cause, endpoint: &str, outcome: Outcome) -> Diagnosis {
+        let verdict = Verdict { outcome, endpoint: Some(endpoint.to_owned()), ..Verdict::new(cause, "") };
+        let affected = Affected { pod_count: 1, ..Affected::default() };
+        Diagnosis {
+            image: format!("{endpoint}/app:1"),
+            namespace: namespace.to_owned(),
+            workload: None,
+            pull_diagnosis: None,
+            status: PullDiagnosisStatus { affected: Some(affected), ..verdict.to_status(NOW) },
+            rejected_login: None,
+            waiting_since: None,
+        }
+    }
+
+    #[test]
+    fn an_outage_that_has_ended_is_still_folded_and_follows_what_fails() {
+        let recovering = Outcome::Recovering { since: NOW };
+        let diagnoses = [
+            diagnosis("a", Cause::ConnectionRefused, "one.test", recovering),
+            diagnosis("b", Cause::ConnectionRefused, "one.test", Outcome::MayBeOver),
+            diagnosis("c", Cause::TagNotFound, "one.test", Outcome::Fails),
+            diagnosis("d", Cause::ConnectionRefused, "one.test", recovering),
+            diagnosis("e", Cause::ConnectionRefused, "one.test", Outcome::MayBeOver),
+            diagnosis("f", Cause::ConnectionRefused, "two.test", recovering),
+            diagnosis("g", Cause::ConnectionRefused, "one.test", Outcome::Fails),
+            diagnosis("h", Cause::TagNotFound, "one.test", Outcome::Fails),
+        ];
+        let namespaces = |alike: Vec<&Diagnosis>| alike.iter().map(|it| it.namespace.as_str()).collect::<String>();
+        let folded: Vec<String> = fold(&diagnoses).into_iter().map(namespaces).collect();
+        assert_eq!(folded, ["g", "c", "h", "be", "ad", "f"]);
+        assert!(find(&diagnoses).is_empty(), "only one workload is known to fail there now");
     }
 }
