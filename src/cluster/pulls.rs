@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use super::failure::Failure;
 use super::object_key::{ObjectKey, resource_version};
 use super::pod::{Pod, PodEvent};
-use crate::model::long_pull::{Blocker, LongPull, Progress, Queue};
+use crate::model::long_pull::{Blocker, LongPull, PastQueue, Progress, Queue};
 
 pub const PULLING: &str = "Pulling";
 /// The reasons of the events that show a pull to be over. Field selectors have no "or", so each takes a list.
@@ -62,7 +62,9 @@ pub struct OpenPull {
     pub progress: Progress,
     pub is_pod_deleted: bool,
     version: u64,
-    queued_until: Option<Timestamp>,
+    /// Later than `since` if kubelet has restarted.
+    requested_at: Timestamp,
+    past_queue: Option<PastQueue>,
 }
 
 /// What its pod shows of an open pull.
@@ -148,8 +150,11 @@ impl Pulls {
         let has_led = finished.version > pulls.last_finished
             && pulls.open.iter().all(|pull| pull.version > finished.version || pull.is_pod_deleted);
         if has_led {
-            for later in pulls.open.iter_mut().filter(|pull| pull.version > finished.version) {
-                later.queued_until = later.queued_until.max(Some(at));
+            let open = pulls.open.iter_mut().enumerate();
+            for (still_ahead, later) in open.filter(|(_, pull)| pull.version > finished.version) {
+                let queue = later.past_queue.get_or_insert_default();
+                queue.until = queue.until.max(at);
+                queue.most_ahead = queue.most_ahead.max(still_ahead + 1);
             }
         }
         self.note_finished(&node, finished.version);
@@ -190,7 +195,8 @@ impl Pulls {
         let download = if is_first_download { first } else { pull };
         Some(LongPull {
             since: Some(pull.since),
-            download_since: download.queued_until.max(Some(download.since)),
+            requested_at: Some(download.requested_at),
+            past_queue: download.past_queue,
             queue: if is_first_download { None } else { Some(queue) },
             holds_up: if ahead == 0 { open[1..].iter().filter(is_held_up).count() } else { 0 },
             is_pod_deleted: pull.is_pod_deleted,
@@ -205,18 +211,20 @@ impl Pulls {
         if node.is_empty() || texts.iter().any(|text| text.len() > MAX_NAME_BYTES) {
             return None;
         }
+        let since = event_time(event, is_watched, now);
         let mut pull = OpenPull {
             pod: event.pod(),
             uid: uid.clone(),
             container: event.container().map(str::to_owned),
             image: image.to_owned(),
-            since: event_time(event, is_watched, now),
+            since,
             reported_at: event.last_timestamp,
             is_watched,
             progress: Progress::Unknown,
             is_pod_deleted: false,
             version,
-            queued_until: None,
+            requested_at: since,
+            past_queue: None,
         };
         if let Some((_, earlier)) = self.remove(uid) {
             pull.is_pod_deleted = earlier.is_pod_deleted;
@@ -224,7 +232,7 @@ impl Pulls {
             if earlier.image == pull.image && earlier.container == pull.container {
                 pull.since = earlier.since;
                 pull.progress = earlier.progress;
-                pull.queued_until = Some(now);
+                pull.requested_at = now;
                 self.forget_deleted(node, version);
             }
         }

@@ -3,18 +3,40 @@
 use jiff::Timestamp;
 
 use crate::model::cause::Cause;
+use crate::model::node_report::PullLimit;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LongPull {
     /// When kubelet asked for it. Pasted text doesn't tell.
     pub since: Option<Timestamp>,
-    /// When the node is likely to have begun the download: after any queue, and perhaps for another pod.
-    pub download_since: Option<Timestamp>,
+    /// When kubelet last asked for the image, perhaps for another pod.
+    pub requested_at: Option<Timestamp>,
+    pub past_queue: Option<PastQueue>,
     /// `None` if the node's oldest open pull is of this image.
     pub queue: Option<Queue>,
     /// How many pulls are known to wait for this one.
     pub holds_up: usize,
     pub is_pod_deleted: bool,
+}
+
+impl LongPull {
+    /// When the node is likely to have begun the download. Without a known limit, it pulls one image at a time.
+    pub fn download_since(&self, limit: Option<PullLimit>) -> Option<Timestamp> {
+        let has_waited = |queue: &PastQueue| match limit {
+            Some(PullLimit::Unlimited) => false,
+            Some(PullLimit::AtMost(places)) => queue.most_ahead >= places as usize,
+            None => true,
+        };
+        self.past_queue.filter(has_waited).map(|queue| queue.until).max(self.requested_at)
+    }
+}
+
+/// The earlier pulls on the same node that have ended, and may have held this one up.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PastQueue {
+    /// When the last of them ended.
+    pub until: Timestamp,
+    pub most_ahead: usize,
 }
 
 /// The open pulls that began earlier on the same node.

@@ -22,8 +22,12 @@ pub fn run() {
         let threshold = format!("diagnoses.slowPullAfter={}s", THRESHOLD.as_secs());
         controller::upgrade(&["controller.replicas=1", &threshold, agents]);
         let namespace = Namespace::create();
+        // It begins first, so that the others could be taken to have waited for it.
+        let stalled = namespace.case("stall");
+        let image = SlowImage::push(&stalled.repository(), 1_000_000, Pace::stalled());
+        let began = pull(&stalled, &image);
         thread::scope(|scope| {
-            scope.spawn(|| stall(&namespace.case("stall"), label));
+            scope.spawn(|| stall(&stalled, image, began, label));
             for rate in RATES {
                 let namespace = &namespace;
                 scope.spawn(move || time_left(&namespace.case(&format!("rate-{rate}-bps")), rate, label));
@@ -39,9 +43,8 @@ fn pull(case: &Case, slow: &SlowImage) -> Instant {
     Instant::now()
 }
 
-fn stall(case: &Case, label: &str) {
-    let slow = SlowImage::push(&case.repository(), 1_000_000, Pace::stalled());
-    let began = pull(case, &slow);
+/// The stall ends when `_image` is dropped.
+fn stall(case: &Case, _image: SlowImage, began: Instant, label: &str) {
     case.wait_for("the stall", |found| found.status("cause") == "PullStalled");
     let late = began.elapsed().saturating_sub(THRESHOLD).as_secs_f64();
     report(&format!("a stall is named {label}"), format!("{late:.0} s after the threshold"), "20 s", late <= 20.0);

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::model::node_report::PullLimit;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -57,7 +58,19 @@ fn a_deleted_pods_pull_stays_until_a_later_one_ends() {
     assert!(queue(&pulls, "c").unwrap().first.is_pod_deleted);
     observe(&mut pulls, (4, "Pulled", "b"));
     assert_eq!((pulls.len(), queue(&pulls, "c")), (1, None));
-    assert_eq!(pulls.get("c").unwrap().queued_until, Some(NOW));
+    assert_eq!(pulls.get("c").unwrap().past_queue, Some(PastQueue { until: NOW, most_ahead: 2 }));
+}
+
+#[test]
+fn a_download_begins_as_an_earlier_pull_ends_only_if_it_had_no_place() {
+    let mut pulls = after(&[(1, PULLING, "a"), (2, PULLING, "b"), (3, PULLING, "c")]);
+    let ended = NOW + jiff::SignedDuration::from_secs(30);
+    pulls.finish("a", ended);
+    let starts = |limit| ["b", "c"].map(|pod| pulls.describe(pod, |_| true).unwrap().download_since(limit).unwrap());
+    assert_eq!(starts(None), [ended, ended]);
+    assert_eq!(starts(Some(PullLimit::AtMost(1))), [ended, ended]);
+    assert_eq!(starts(Some(PullLimit::AtMost(2))), [NOW, ended]);
+    assert_eq!(starts(Some(PullLimit::Unlimited)), [NOW, NOW]);
 }
 
 #[test]

@@ -60,7 +60,8 @@ pub fn outlasting<'a>(pull: &Pull<'a>, found: &Finding) -> Option<&'a Verdict> {
         // A registry that can't be asked again doesn't change the image that the node has.
         Trigger::WontStart(_) => true,
         Trigger::TakingLong(long) => {
-            let has_just_begun = long.download_since.is_some_and(|at| pull.now.duration_since(at) < QUICK_DOWNLOAD);
+            let has_just_begun =
+                long.download_since(None).is_some_and(|at| pull.now.duration_since(at) < QUICK_DOWNLOAD);
             pull.has_open_questions() || (earlier.cause == Cause::PullQueued && has_just_begun)
         }
         Trigger::Failed(_) | Trigger::NotTried | Trigger::EarlyWarning(_) => false,

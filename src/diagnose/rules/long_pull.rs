@@ -31,13 +31,16 @@ struct Case<'a> {
     long: &'a LongPull,
     /// The node's own replay, or else ours.
     best: Option<ReplayResult<'a>>,
+    limit: Option<PullLimit>,
     downloading_for: Duration,
 }
 
 pub fn judge<'a>(pull: &'a Pull, long: &'a LongPull) -> (Finding<'a>, Replays<'a>) {
     let replays = ask(pull);
-    let elapsed = long.download_since.and_then(|since| pull.now.duration_since(since).try_into().ok());
-    let case = Case { pull, long, best: replays.best(), downloading_for: elapsed.unwrap_or_default() };
+    let best = replays.best();
+    let limit = best.and_then(|best| best.replay.config.pull_limit);
+    let elapsed = long.download_since(limit).and_then(|since| pull.now.duration_since(since).try_into().ok());
+    let case = Case { pull, long, best, limit, downloading_for: elapsed.unwrap_or_default() };
     let mut finding = case.find().unwrap_or_else(|| case.unexplained());
     if finding.cause == Cause::PullStalled {
         compare_positions(pull, &replays, &mut finding);
@@ -105,11 +108,10 @@ impl<'a> Case<'a> {
         let by_traffic = self.estimate_by_traffic();
         // The runtime's traffic may be another pull's, so it doesn't by itself speak against a queue.
         let by_steady_sample = by_sample.filter(|estimate| estimate.is_steady).map(|it| by_traffic.unwrap_or(it));
-        let limit = self.best.and_then(|best| best.replay.config.pull_limit);
-        let certain_queue = if limit.is_some() { self.queued(limit) } else { None };
+        let certain_queue = if self.limit.is_some() { self.queued() } else { None };
         certain_queue
             .or_else(|| self.slow(by_steady_sample?))
-            .or_else(|| self.queued(limit))
+            .or_else(|| self.queued())
             .or_else(|| self.slow(by_traffic?))
             .or_else(|| self.idle())
             .or_else(|| self.slow(by_sample?))
@@ -141,9 +143,9 @@ impl<'a> Case<'a> {
         Some(reproduced(found, finding))
     }
 
-    fn queued(&self, limit: Option<PullLimit>) -> Option<Finding<'a>> {
+    fn queued(&self) -> Option<Finding<'a>> {
         let queue = self.long.queue.as_ref()?;
-        let limit = match limit {
+        let limit = match self.limit {
             Some(PullLimit::Unlimited) => return None,
             Some(PullLimit::AtMost(limit)) => Some(limit),
             None => None,

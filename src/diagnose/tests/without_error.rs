@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::*;
-use crate::model::long_pull::{Blocker, LongPull, Progress, Queue};
+use crate::model::long_pull::{Blocker, LongPull, PastQueue, Progress, Queue};
 use crate::model::node_report::PullLimit;
 use crate::model::platform::Platform;
 use crate::model::sample::{LayerSample, Sample, Traffic};
@@ -24,10 +24,7 @@ fn on(runtime: &str, trigger: Trigger) -> Evidence {
 
 fn pulling(minutes: i64, queue: Option<Queue>) -> Evidence {
     let since = Some(ago(minutes));
-    on(
-        "containerd://2.2.7",
-        Trigger::TakingLong(LongPull { since, download_since: since, queue, ..LongPull::default() }),
-    )
+    on("containerd://2.2.7", Trigger::TakingLong(LongPull { since, requested_at: since, queue, ..LongPull::default() }))
 }
 
 fn behind(progress: Progress, ahead: usize) -> Queue {
@@ -95,6 +92,23 @@ fn a_slow_pull_has_a_size_a_rate_and_a_time_left() {
         Traffic { at: ago(1), connections: 1, bytes_received: 60 * MB, bytes_per_second: MB, idle_seconds: 0 };
     let found = verdict(with_agent(pulling(3, None)), |_, _| sampled(720 * MB, 100 * MB, Some(traffic)));
     snapshot.check(&found, Cause::PullSlow, Confirmed);
+}
+
+#[test]
+fn another_pulls_end_changes_no_rate_on_a_node_that_pulls_in_parallel() {
+    let since = Some(ago(2));
+    let past_queue = Some(PastQueue { until: ago(1), most_ahead: 1 });
+    let long = LongPull { since, requested_at: since, past_queue, ..LongPull::default() };
+    let traffic = Traffic { at: NOW, connections: 1, bytes_received: 120 * MB, bytes_per_second: MB, idle_seconds: 0 };
+    let world = |question: &Question| {
+        let Answer::Replay(mut replay) = replay_answer(question, |_, _| sampled(720 * MB, MB, Some(traffic)))? else {
+            return None;
+        };
+        replay.config.pull_limit = Some(PullLimit::Unlimited);
+        Some(Answer::Replay(replay))
+    };
+    let (found, ..) = settle(with_agent(on("containerd://2.2.7", Trigger::TakingLong(long))), world);
+    assert!(found.summary.contains("at 1.0 MB/s: about 10 minutes left"), "{}", found.summary);
 }
 
 #[test]

@@ -45,7 +45,7 @@ pub fn describe(pull: &Pull, long: &LongPull, found: &LongPullFinding) -> Text {
         .advise(end_it),
         LongPullFinding::Slow(sample, estimate) => slow(pull, sample, estimate),
         LongPullFinding::Queued { queue, limit } => queued(pull, queue, *limit, &age),
-        LongPullFinding::Unexplained => unexplained(pull, &for_over(pull, long.download_since)),
+        LongPullFinding::Unexplained => unexplained(pull, &for_over(pull, long.download_since(None))),
     };
     if long.is_pod_deleted {
         text.add_detail(say("Its pod was deleted, which doesn't end a pull."));
